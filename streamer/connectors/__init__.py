@@ -1,0 +1,1 @@
+"""Ways in and out: message formats, files and Kafka. No statistics."""

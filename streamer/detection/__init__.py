@@ -1,0 +1,1 @@
+"""The engine: field names, phases and events, with no I/O."""

@@ -1,0 +1,96 @@
+"""The events that streamer publishes. These models are the contract with their readers."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Value = bool | int | float | str | None
+EventType = Literal["opened", "updated", "closed", "anomaly", "baseline_changed", "schema_changed"]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class KafkaSource(_Frozen):
+    """A record's place in Kafka."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class RowSource(_Frozen):
+    """A record's place outside Kafka, counting data records from 0."""
+
+    row: int
+
+
+Source = KafkaSource | RowSource
+
+
+class FieldExplanation(_Frozen):
+    """What one field held, and what its blanket led us to expect, in the field's own units."""
+
+    name: str
+    value: Value
+    expected: Value
+    low: float | None = Field(description="With `high`, the usual range. Null for a category.")
+    high: float | None
+    given: dict[str, Value] = Field(description="The blanket's values in this record.")
+    log_contrast: float = Field(description="log P(value) - log P(value | blanket).")
+
+
+class Sighting(_Frozen):
+    """One record of an incident."""
+
+    source: Source
+    time: datetime | None
+    p_value: float
+
+
+class FieldChange(_Frozen):
+    """How one field differs between the old baseline and the new."""
+
+    name: str
+    before: Value = Field(description="The typical value: a median, or the commonest category.")
+    after: Value
+    spread_before: float | None = Field(description="Standard deviation. Null for a category.")
+    spread_after: float | None
+    gained: list[str] = Field(description="Fields that joined its blanket.")
+    lost: list[str] = Field(description="Fields that left its blanket.")
+
+
+class SchemaChange(_Frozen):
+    """A field that came, went or changed its type."""
+
+    name: str
+    change: Literal["appeared", "vanished", "changed_type"]
+
+
+class Event(_Frozen):
+    """One message of the alerts topic."""
+
+    version: Literal[1] = 1
+    id: str = Field(description="The same whenever the same record raises the same event.")
+    type: EventType
+    incident: str | None = Field(None, description="Shared by the events of one incident.")
+    dedup_key: str = Field(description="Names the entity and cause, whatever the partition.")
+    source: Source = Field(description="The record that raised the event.")
+    time: datetime | None = Field(description="Its event time, where there is one.")
+    key: str | None = Field(None, description="The entity.")
+    record_type: str | None = None
+    p_value: float | None = None
+    summary: str
+    fields: list[FieldExplanation] = Field([], description="The one most to blame comes first.")
+    reason: Literal["recovered", "rebaselined", "evicted"] | None = Field(
+        None, description="Why the incident was closed."
+    )
+    count: int | None = Field(None, description="Flagged records in the incident so far.")
+    first: Sighting | None = None
+    worst: Sighting | None = None
+    last: Sighting | None = None
+    changes: list[FieldChange] = Field([], description="For `baseline_changed`.")
+    found_at: Source | None = Field(None, description="Where that change was first noticed.")
+    schema_changes: list[SchemaChange] = Field([], description="For `schema_changed`.")
