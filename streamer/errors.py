@@ -18,7 +18,11 @@ class InputError(StreamerError, ValueError):
 
 
 class SnapshotError(StreamerError):
-    """A model file or snapshot is damaged, foreign, or from a newer release."""
+    """A model file or snapshot cannot be opened."""
+
+
+class NewerFormatError(SnapshotError):
+    """A model file or snapshot is whole, but was written by a newer release."""
 
 
 class TransportError(StreamerError):

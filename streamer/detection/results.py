@@ -13,6 +13,18 @@ Relation = Literal["parent", "child", "neighbour", "spouse", "copy"]
 
 
 @dataclass(frozen=True, slots=True)
+class Trace:
+    """Each numeric field beside what was expected of it, in its own units. NaN where unknown."""
+
+    names: tuple[str, ...]
+    value: NDArray[np.float64]  # (records, names); a counter's rate
+    expected: NDArray[np.float64]
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    time: NDArray[np.float64]  # (records,) event time in epoch seconds
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """One entry per record, and the events that the records raised."""
 
@@ -21,6 +33,8 @@ class Result:
     flagged: NDArray[np.bool_]
     top_field: NDArray[Any]  # the name of the field most to blame; None where not scored
     alerts: list[Event]
+    evidence: NDArray[np.float64]  # the smallest alert budget at which this record is an incident
+    trace: Trace | None = None
 
 
 @dataclass(frozen=True, slots=True)
