@@ -1,0 +1,166 @@
+"""Decodes many messages into one batch, each as it would be decoded alone."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.connectors.formats.message import MAX_MESSAGE_BYTES, Headers, MessageReader
+from streamer.connectors.formats.network_logs import with_record_types
+from streamer.connectors.formats.record import Record
+from streamer.connectors.formats.settings import FormatSettings
+from streamer.connectors.formats.shape import Shape, shape_of
+from streamer.detection.batch import Batch, concat, objects
+from streamer.detection.records import MAX_FIELDS, flatten, from_columns
+from streamer.errors import RecordError
+
+HeadersOf = Callable[[int], Headers | None]
+
+MAX_RECORDS = 50_000  # in one message
+MAX_VALUES = 4_000_000  # records times different fields, in one message or one batch
+
+_SAMPLES = 32
+_SHAPE_LIFE = 100_000  # messages, after which fields that have gone are dropped from the shape
+_MISS_COST = 200  # how much of that life a message uses up by not fitting
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """What came of the first `consumed` messages."""
+
+    batch: Batch
+    message_index: NDArray[np.intp]  # (records,) the message that each record came from
+    rejected: list[tuple[int, str]]  # message index and reason
+    skipped: int  # messages that rightly hold no record: tombstones and deletes
+    consumed: int  # fewer than were given only if one more would make the batch too wide
+
+
+class Decoder:
+    """Reads every format that we know, telling them apart message by message.
+
+    >>> decoded = Decoder(FormatSettings()).decode([b'{"temp": 41.5}', None, b"42"])
+    >>> decoded.batch.column("temp").tolist(), decoded.skipped, decoded.rejected[0][0]
+    ([41.5], 1, 2)
+    """
+
+    def __init__(self, settings: FormatSettings) -> None:
+        self._reader = MessageReader(settings)
+        self._shape: Shape | None = None
+        self._shape_life = 0
+
+    def decode(self, values: Sequence[bytes | None], headers: HeadersOf | None = None) -> Decoded:
+        """Decode messages; `headers` gives those of the message at an index.
+
+        Whatever the bytes, only a Schema Registry that fails raises an error: TransportError.
+        """
+        if self._shape_life <= 0:
+            step = max(4, len(values) // _SAMPLES) + 1
+            self._shape, self._shape_life = shape_of(values[::step]), _SHAPE_LIFE
+        too_large = max(map(len, filter(None, values)), default=0) > MAX_MESSAGE_BYTES
+        shape = None if too_large else self._shape
+        others = _Others(self._reader, values, headers, set(shape.fields if shape else ()))
+        rows, consumed = _decode_fitting(values, shape, others)
+        self._shape_life -= consumed + _MISS_COST * len(others.taken)
+        if shape is None:
+            self._shape_life = 0
+
+        parts = []
+        index = np.delete(np.arange(consumed), others.taken)
+        if shape and rows:
+            batch, rounded = shape.batch(rows)
+            if rounded.any():
+                for message in index[rounded].tolist():
+                    others.take(message, force=True)
+                batch, index = batch[~rounded], index[~rounded]
+            parts.append(batch)
+        if others.records or not parts:
+            parts.append(others.batch())
+            index = np.concatenate([index, np.array(others.message_index, np.intp)])
+        batch = concat(parts)
+        if len(parts) > 1:
+            order = np.argsort(index, kind="stable")
+            batch, index = batch[order], index[order]
+        return Decoded(with_record_types(batch), index, others.rejected, others.skipped, consumed)
+
+
+@dataclass(slots=True)
+class _Others:
+    """The messages of one batch that take the general route."""
+
+    reader: MessageReader
+    values: Sequence[bytes | None]
+    headers: HeadersOf | None
+    names: set[str]
+    taken: list[int] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)  # flattened
+    message_index: list[int] = field(default_factory=list)
+    parts: list[int] = field(default_factory=list)
+    rejected: list[tuple[int, str]] = field(default_factory=list)
+    skipped: int = 0
+
+    def take(self, index: int, force: bool = False) -> bool:
+        """Read a message, unless its records would make the batch too wide."""
+        try:
+            records, names = self._read(index)
+        except RecordError as error:
+            self.rejected.append((index, str(error)))
+        else:
+            names -= self.names
+            width = len(self.names) + len(names)
+            size = len(self.records) + len(records)
+            if not force and (width > MAX_FIELDS or width * size > MAX_VALUES):
+                return False
+            self.names |= names
+            self.records += records
+            self.message_index += [index] * len(records)
+            self.parts += range(len(records))
+            self.skipped += not records
+        self.taken.append(index)
+        return True
+
+    def batch(self) -> Batch:
+        flat = [record.fields for record in self.records]
+        names = dict.fromkeys(name for fields in flat for name in fields)
+        batch = from_columns({name: [each.get(name) for each in flat] for name in names}, len(flat))
+        meta = {"part": np.array(self.parts, np.int64)} if any(self.parts) else {}
+        for name in ("record_type", "entity"):
+            column = [getattr(record, name) for record in self.records]
+            if any(each is not None for each in column):
+                meta[name] = objects(column)
+        return replace(batch, meta=meta)
+
+    def _read(self, index: int) -> tuple[list[Record], set[str]]:
+        value = self.values[index]
+        if value is None:
+            return [], set()
+        nested = self.reader.read(value, lambda: self.headers(index) if self.headers else None)
+        if len(nested) > MAX_RECORDS:
+            raise RecordError(f"the message holds more than {MAX_RECORDS:,} records")
+        records = [Record(flatten(fields), kind, entity) for fields, kind, entity in nested]
+        names = set[str]().union(*(record.fields for record in records))
+        if len(names) > MAX_FIELDS:
+            raise RecordError(f"the message has more than {MAX_FIELDS:,} different fields")
+        if len(names) * len(records) > MAX_VALUES:
+            raise RecordError(f"the message's records times fields exceed {MAX_VALUES:,}")
+        return records, names
+
+
+def _decode_fitting(
+    values: Sequence[bytes | None], shape: Shape | None, others: _Others
+) -> tuple[list[Any], int]:
+    """Decode the messages that fit and hand the rest to `others`. Also says how far it came."""
+    rows: list[Any] = []
+    unread = iter(values)
+    while True:
+        if shape:
+            # `extend` keeps what it got before an error, so the loop resumes after the misfit.
+            with suppress(ValueError, TypeError):
+                rows.extend(map(shape.decode, unread))
+        index = len(rows) + len(others.taken)
+        if index == len(values) or not others.take(index, force=index == 0):
+            return rows, index
+        if len(others.names) > MAX_FIELDS:
+            return rows, index + 1
