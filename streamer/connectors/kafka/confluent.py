@@ -1,0 +1,308 @@
+"""The adapter for confluent-kafka, the faster client of the `fast` extra."""
+
+import logging
+import time
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import confluent_kafka as confluent
+from confluent_kafka import KafkaError, KafkaException, TopicPartition, admin
+
+from streamer.connectors.kafka import seam
+from streamer.connectors.kafka.seam import Commit, Messages, Outgoing, Partition, Topic
+from streamer.connectors.kafka.settings import KafkaSettings
+from streamer.errors import ConfigError, TransportError
+
+POLL_MESSAGES = 10_000
+TOKEN_SECONDS = 300  # how often a token's file is read again
+CONSUMING = {
+    "enable.auto.commit": False,
+    "auto.offset.reset": "earliest",
+    "isolation.level": "read_committed",
+    "fetch.queue.backoff.ms": 10,  # the default stalls the reading of a backlog
+    "queued.max.messages.kbytes": 16 << 10,
+}
+REFUSALS = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError._FATAL,
+}
+
+
+class ConfluentClient:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._connection = {
+            "bootstrap.servers": settings.addresses,
+            "client.id": "streamer",
+            "reconnect.backoff.max.ms": seam.RECONNECT_MS,
+            "topic.metadata.refresh.interval.ms": 30_000,  # how soon added partitions are noticed
+            "logger": logging.getLogger("kafka.librdkafka"),
+            **_security(settings),
+        }
+
+    def admin(self) -> "_Admin":
+        complaints: list[str] = []
+
+        def note(error: KafkaError) -> None:
+            if not complaints and error.code() != KafkaError._ALL_BROKERS_DOWN:
+                complaints.append(error.str())
+
+        client = self._connect(admin.AdminClient, {"error_cb": note})
+        try:
+            client.describe_cluster(request_timeout=seam.CONNECT_SECONDS).result()
+        except KafkaException as error:
+            client.poll(0)
+            cause = complaints[0] if complaints else error.args[0].str()
+            raise seam.cannot_connect(self._settings.addresses, cause) from error
+        return _Admin(client)
+
+    def producer(self) -> "_Producer":
+        options = {
+            "enable.idempotence": True,
+            "allow.auto.create.topics": False,
+            "partitioner": "murmur2_random",
+            "linger.ms": 2,
+            "message.timeout.ms": seam.DELIVERY_SECONDS * 1000,
+            "queue.buffering.max.messages": 0,  # no limit here: the caller's batch is the bound
+        }
+        return _Producer(self._connect(confluent.Producer, options))
+
+    def member(self, group: str, instance_id: str | None) -> "_Consumer":
+        options = {
+            **CONSUMING,
+            "group.id": group,
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": seam.SESSION_MS,
+            "heartbeat.interval.ms": seam.HEARTBEAT_MS,
+            **({"group.instance.id": instance_id} if instance_id else {}),
+        }
+        return _Consumer(self._connect(confluent.Consumer, options), REFUSALS)
+
+    def reader(self, group: str | None = None) -> "_Consumer":
+        # The library insists on a group, which a reader never joins and needs no right to.
+        options = {**CONSUMING, "group.id": group or "streamer-reader", "fetch.wait.max.ms": 20}
+        refusals = REFUSALS - {KafkaError.GROUP_AUTHORIZATION_FAILED}
+        return _Consumer(self._connect(confluent.Consumer, options), refusals)
+
+    def _connect(self, kind: Any, options: dict[str, Any]) -> Any:
+        try:
+            return kind({**self._connection, **options, **self._settings.kafka_options})
+        except KafkaException as error:
+            raise ConfigError(f"confluent-kafka: {error.args[0].str()}") from error
+
+
+def _security(settings: KafkaSettings) -> dict[str, Any]:
+    secret = settings.tls_key_password
+    options: dict[str, Any] = {
+        "security.protocol": settings.security_protocol,
+        "ssl.ca.location": settings.tls_ca,
+        "ssl.certificate.location": settings.tls_cert,
+        "ssl.key.location": settings.tls_key,
+        "ssl.key.password": secret and secret.get_secret_value(),
+        "sasl.mechanism": settings.sasl_mechanism,
+    }
+    if settings.sasl_mechanism != "OAUTHBEARER":
+        options |= {"sasl.username": settings.sasl_username, "sasl.password": settings.password()}
+    elif settings.password():
+        options["oauth_cb"] = lambda _: (settings.password(), time.time() + TOKEN_SECONDS)
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@contextmanager
+def _attempt(action: str, *harmless: int) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as failure:
+        error = failure.args[0]
+        if error.code() not in harmless:
+            raise TransportError(f"cannot {action}: {error.name()} ({error.str()})") from failure
+
+
+class _Admin:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def _ask(self, method: Any, question: Any, **options: Any) -> dict[Any, Any]:
+        self._client.poll(0)  # serves the token's renewal, and drains the log
+        futures = method(question, request_timeout=seam.REQUEST_SECONDS, **options)
+        return {key: future.result() for key, future in futures.items()}
+
+    def describe(self, topic: str) -> Topic | None:
+        with _attempt(f"look up topic {topic}", KafkaError.UNKNOWN_TOPIC_OR_PART):
+            found = self._ask(self._client.describe_topics, confluent.TopicCollection([topic]))
+            halves = found[topic].topic_id
+            high, low = halves.get_most_significant_bits(), halves.get_least_significant_bits()
+            topic_id = uuid.UUID(int=(high % 2**64) << 64 | low % 2**64)
+            return Topic(topic_id.hex, len(found[topic].partitions))
+        return None
+
+    def create(self, topic: seam.NewTopic) -> None:
+        wanted = admin.NewTopic(topic.name, topic.partitions, config=dict(topic.config))
+        with _attempt(f"create topic {topic.name}", KafkaError.TOPIC_ALREADY_EXISTS):
+            self._ask(self._client.create_topics, [wanted])
+
+    def cleanup_policy(self, topic: str) -> str | None:
+        resource = admin.ConfigResource(admin.ResourceType.TOPIC, topic)
+        with _attempt(f"look up topic {topic}", KafkaError.TOPIC_AUTHORIZATION_FAILED):
+            found = self._ask(self._client.describe_configs, [resource])
+            return str(found[resource]["cleanup.policy"].value)
+        return None
+
+    def offsets(self, partitions: Collection[Partition], at: seam.Moment) -> dict[Partition, int]:
+        if isinstance(at, datetime):
+            spec = admin.OffsetSpec.for_timestamp(round(at.timestamp() * 1000))
+        else:
+            spec = getattr(admin.OffsetSpec, at)()
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        isolation = confluent.IsolationLevel.READ_COMMITTED
+        with _attempt("look up offsets"):
+            found = self._ask(self._client.list_offsets, wanted, isolation_level=isolation)
+        return {_ours(partition): place.offset for partition, place in found.items()}
+
+    def close(self) -> None:
+        """The library closes an admin client when it is collected."""
+
+
+class _Producer:
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+
+    def send(self, messages: Sequence[Outgoing]) -> list[int]:
+        offsets = [-1] * len(messages)
+        failures: list[tuple[str, KafkaError]] = []
+
+        def delivered(index: int, error: KafkaError | None, message: Any) -> None:
+            offsets[index] = message.offset()
+            if error:
+                failures.append((message.topic(), error))
+
+        for index, (topic, key, value, headers, partition, timestamp_ms) in enumerate(messages):
+            with _attempt(f"write to {topic}"):
+                self._producer.produce(
+                    topic,
+                    value,
+                    key,
+                    -1 if partition is None else partition,
+                    on_delivery=partial(delivered, index),
+                    timestamp=timestamp_ms or 0,
+                    headers=[*headers],
+                )
+        if self._producer.flush(seam.DELIVERY_SECONDS):
+            raise TransportError(f"cannot write to {messages[0].topic}: no answer from Kafka")
+        for topic, error in failures:
+            with _attempt(f"write to {topic}"):
+                raise KafkaException(error)
+        return offsets
+
+    def close(self) -> None:
+        self._producer.purge(blocking=False)
+        self._producer.poll(0)
+
+
+class _Consumer:
+    def __init__(self, consumer: Any, refusals: Collection[int]) -> None:
+        self._consumer = consumer
+        self._refusals = refusals
+        self._changes: list[tuple[Partition, bool]] = []
+        self._joined = False
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        self._consumer.subscribe(
+            list(topics), on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
+        )
+
+    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        consumer.incremental_assign(partitions)
+        consumer.pause(partitions)
+        self._joined = True
+        self._changes += [(_ours(partition), True) for partition in partitions]
+
+    def _revoked(self, _: Any, partitions: list[Any]) -> None:
+        self._changes += [(_ours(partition), False) for partition in partitions]
+
+    def _lost(self, consumer: Any, partitions: list[Any]) -> None:
+        self._joined = False
+        self._revoked(consumer, partitions)
+
+    def changes(self) -> list[tuple[Partition, bool]]:
+        changes, self._changes = self._changes, []
+        return changes
+
+    def joined(self) -> bool:
+        return self._joined
+
+    def assign(self, partition: Partition | None, offset: int = 0) -> None:
+        with _attempt("read from Kafka"):
+            self._consumer.assign([TopicPartition(*partition, offset)] if partition else [])
+
+    def poll(self, seconds: float) -> dict[Partition, Messages]:
+        with _attempt("read from Kafka"):
+            # `consume` waits until it has all that were asked for, so wait for one alone.
+            rows = self._consumer.consume(1, seconds)
+            if rows:
+                rows += self._consumer.consume(POLL_MESSAGES, 0)
+            for error in filter(None, map(confluent.Message.error, rows)):
+                if error.fatal() or error.code() in self._refusals:
+                    raise KafkaException(error)
+                rows = [row for row in rows if not row.error()]
+        fetched: dict[Partition, list[Any]] = {}
+        for topic, of_topic in groupby(rows, confluent.Message.topic):
+            for number, run in groupby(of_topic, confluent.Message.partition):
+                fetched.setdefault(Partition(str(topic), number or 0), []).extend(run)
+        for partition, _ in self._changes:  # these were read under an assignment that has ended
+            fetched.pop(partition, None)
+        return {partition: _columns(rows) for partition, rows in fetched.items()}
+
+    def position(self, partition: Partition) -> int:
+        with _attempt("read from Kafka"):
+            return int(self._consumer.position([TopicPartition(*partition)])[0].offset)
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        with _attempt(f"seek in {partition}"):
+            self._consumer.seek(TopicPartition(*partition, offset))
+
+    def pause(self, partition: Partition) -> None:
+        self._consumer.pause([TopicPartition(*partition)])
+
+    def resume(self, partition: Partition) -> None:
+        self._consumer.resume([TopicPartition(*partition)])
+
+    def commit(self, commits: Mapping[Partition, Commit]) -> None:
+        offsets = [TopicPartition(*partition, *commit) for partition, commit in commits.items()]
+        with _attempt("commit offsets"):
+            for result in self._consumer.commit(offsets=offsets, asynchronous=False):
+                if result.error:
+                    raise KafkaException(result.error)
+
+    def committed(self, partition: Partition) -> Commit | None:
+        with _attempt("read the group's offsets"):
+            (found,) = self._consumer.committed([TopicPartition(*partition)], seam.REQUEST_SECONDS)
+            if found.error:
+                raise KafkaException(found.error)
+        return Commit(found.offset, found.metadata or "") if found.offset >= 0 else None
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._consumer.close()
+
+
+def _ours(partition: Any) -> Partition:
+    return Partition(partition.topic, partition.partition)
+
+
+def _columns(rows: Sequence[Any]) -> Messages:
+    return Messages(
+        [row.offset() for row in rows],
+        [row.timestamp()[1] for row in rows],
+        [row.key() for row in rows],
+        [row.value() for row in rows],
+        lambda index: rows[index].headers(),
+    )

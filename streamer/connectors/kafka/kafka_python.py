@@ -1,0 +1,323 @@
+"""The adapter for kafka-python, the default client."""
+
+import json
+import logging
+import ssl
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any
+
+import kafka
+from kafka import errors
+from kafka.admin import ConfigResource, OffsetSpec
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.net.sasl.oauth import AbstractTokenProvider
+from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
+
+from streamer.connectors.kafka import seam
+from streamer.connectors.kafka.seam import Commit, Messages, Outgoing, Partition, Topic
+from streamer.connectors.kafka.settings import KafkaSettings
+from streamer.errors import ConfigError, TransportError
+
+REQUEST_MS = seam.REQUEST_SECONDS * 1000
+JOIN_SECONDS = 2
+CONSUMING = {
+    "enable_auto_commit": False,
+    "auto_offset_reset": "earliest",
+    "isolation_level": "read_committed",
+    "allow_auto_create_topics": False,
+    "metrics_enabled": False,
+    "fetch_max_bytes": 8 << 20,
+    # A fetch must be drained whole, or the next leaves out the busy partition and waits.
+    "max_poll_records": 200_000,
+}
+
+
+class KafkaPythonClient:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._brokers = settings.addresses
+        self._options = _user_options(settings)
+        self._connection = {
+            "bootstrap_servers": self._brokers.split(","),
+            "client_id": "streamer",
+            "bootstrap_timeout_ms": seam.CONNECT_SECONDS * 1000,
+            "request_timeout_ms": REQUEST_MS,
+            "reconnect_backoff_max_ms": seam.RECONNECT_MS,
+            "metadata_max_age_ms": 30_000,  # how soon added partitions are noticed
+            **_security(settings),
+        }
+
+    def admin(self) -> "_Admin":
+        return _Admin(self._connect(kafka.KafkaAdminClient))
+
+    def producer(self) -> "_Producer":
+        producer = self._connect(
+            kafka.KafkaProducer,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            batch_size=256 << 10,
+            linger_ms=2,
+            max_block_ms=seam.CONNECT_SECONDS * 1000,
+        )
+        return _Producer(producer)
+
+    def member(self, group: str, instance_id: str | None) -> "_Consumer":
+        assignor = CooperativeStickyAssignor()
+        consumer = self._connect(
+            kafka.KafkaConsumer,
+            **CONSUMING,
+            group_id=group,
+            group_instance_id=instance_id,
+            partition_assignment_strategy=[assignor],
+            session_timeout_ms=seam.SESSION_MS,
+            heartbeat_interval_ms=seam.HEARTBEAT_MS,
+        )
+        return _Consumer(consumer, assignor)
+
+    def reader(self, group: str | None = None) -> "_Consumer":
+        # A fetch that waits at the end of one partition holds up the reading of the next.
+        options = {**CONSUMING, "group_id": group, "fetch_max_wait_ms": 20}
+        return _Consumer(self._connect(kafka.KafkaConsumer, **options))
+
+    def _connect(self, kind: Any, **options: Any) -> Any:
+        own = {name: value for name, value in self._options.items() if name in kind.DEFAULT_CONFIG}
+        complaint = _BootstrapComplaint()
+        logger = logging.getLogger("kafka.net.manager")
+        logger.addHandler(complaint)
+        try:
+            return kind(**{**self._connection, **options, **own})
+        except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
+            raise ConfigError(f"kafka_options: {error}") from error
+        except errors.KafkaError as error:
+            raise seam.cannot_connect(self._brokers, complaint.text or str(error)) from error
+        finally:
+            logger.removeHandler(complaint)
+
+
+class _BootstrapComplaint(logging.Handler):
+    """kafka-python raises a bare timeout, and tells only its log why it could not connect."""
+
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for argument in record.args or ():
+            # The last attempt is cut short by the deadline, which says nothing new.
+            if isinstance(argument, Exception) and not self.text:
+                self.text = str(argument)
+
+
+class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+
+    def token(self) -> str | None:
+        return self._settings.password()
+
+
+def _security(settings: KafkaSettings) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "security_protocol": settings.security_protocol,
+        "sasl_mechanism": settings.sasl_mechanism,
+        "sasl_plain_username": settings.sasl_username,
+        "sasl_plain_password": settings.password(),
+    }
+    if settings.sasl_mechanism == "OAUTHBEARER":
+        if not settings.password():
+            raise ConfigError("sasl_password_file: OAUTHBEARER needs the file that holds the token")
+        options["sasl_oauth_token_provider"] = _TokenFile(settings)
+    if settings.security_protocol.endswith("SSL"):
+        secret = settings.tls_key_password
+        try:
+            context = options["ssl_context"] = ssl.create_default_context(cafile=settings.tls_ca)
+            if settings.tls_cert:
+                # With no password at all, OpenSSL would ask for one on the terminal.
+                password = secret.get_secret_value() if secret else ""
+                context.load_cert_chain(settings.tls_cert, settings.tls_key, password)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot load the TLS files; are they PEM, and is the key's password right? {error}"
+            ) from error
+    return options
+
+
+def _user_options(settings: KafkaSettings) -> dict[str, Any]:
+    known = {**kafka.KafkaConsumer.DEFAULT_CONFIG, **kafka.KafkaProducer.DEFAULT_CONFIG}
+    options = {}
+    for dotted, value in settings.kafka_options.items():
+        name = dotted.replace(".", "_")
+        if name not in known:
+            raise ConfigError(f"kafka_options: kafka-python has no option {dotted!r}")
+        options[name] = value
+        if isinstance(value, str) and isinstance(known[name], int | float):
+            try:
+                options[name] = json.loads(value)
+            except ValueError:
+                raise ConfigError(f"kafka_options: {dotted} takes a number or boolean") from None
+    return options
+
+
+@contextmanager
+def _attempt(action: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.KafkaError as error:
+        # A broker's refusal comes with the whole request and response, so keep its name alone.
+        cause = error.message if isinstance(error, errors.BrokerResponseError) else error
+        raise TransportError(f"cannot {action}: {cause}") from error
+
+
+class _Admin:
+    def __init__(self, admin: Any) -> None:
+        self._admin = admin
+
+    def describe(self, topic: str) -> Topic | None:
+        with _attempt(f"look up topic {topic}"):
+            (found,) = self._admin.describe_topics([topic])
+            problem = errors.for_code(found["error_code"])
+            if problem is errors.UnknownTopicOrPartitionError:
+                return None
+            if problem is not errors.NoError:
+                raise problem()
+        return Topic(str(found.get("topic_id")).replace("-", ""), len(found["partitions"]))
+
+    def create(self, topic: seam.NewTopic) -> None:
+        wanted = {"num_partitions": topic.partitions, "configs": topic.config}
+        with _attempt(f"create topic {topic.name}"), suppress(errors.TopicAlreadyExistsError):
+            self._admin.create_topics({topic.name: wanted})
+
+    def cleanup_policy(self, topic: str) -> str | None:
+        resource = ConfigResource("TOPIC", topic, ["cleanup.policy"])
+        with _attempt(f"look up topic {topic}"):
+            found = self._admin.describe_configs([resource], config_filter="all")["topic"][topic]
+        return str(found["cleanup.policy"]["value"]) if found else None
+
+    def offsets(self, partitions: Collection[Partition], at: seam.Moment) -> dict[Partition, int]:
+        spec = round(at.timestamp() * 1000) if isinstance(at, datetime) else OffsetSpec[at.upper()]
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        with _attempt("look up offsets"):
+            found = self._admin.list_partition_offsets(wanted, "read_committed")
+        return {Partition(*partition): place.offset for partition, place in found.items()}
+
+    def close(self) -> None:
+        self._admin.close()
+
+
+class _Producer:
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+
+    def send(self, messages: Sequence[Outgoing]) -> list[int]:
+        deliveries = []
+        for topic, key, value, headers, partition, timestamp_ms in messages:
+            with _attempt(f"write to {topic}"):
+                sent = self._producer.send(topic, value, key, [*headers], partition, timestamp_ms)
+            deliveries.append((topic, sent))
+        offsets = []
+        for topic, delivery in deliveries:
+            with _attempt(f"write to {topic}"):
+                offsets.append(delivery.get(seam.DELIVERY_SECONDS).offset)
+        return offsets
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self._producer.close(timeout=0)
+
+
+class _Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, consumer: Any, assignor: Any = None) -> None:
+        self._consumer = consumer
+        self._assignor = assignor
+        self._changes: list[tuple[Partition, bool]] = []
+        self._member_id: str | None = None
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        self._consumer.subscribe(list(topics), listener=self)
+
+    # These three run on the client's I/O thread while `poll` waits for it, and may not block.
+    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
+        self._consumer.pause(*assigned)
+        self._changes += [(Partition(*partition), True) for partition in sorted(assigned)]
+
+    def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
+        self._changes += [(Partition(*partition), False) for partition in revoked]
+
+    def on_partitions_lost(self, lost: Collection[Any]) -> None:
+        self._assignor.member_assignment = None  # or it claims them again when it rejoins
+        self.on_partitions_revoked(lost)
+
+    def changes(self) -> list[tuple[Partition, bool]]:
+        changes, self._changes = self._changes, []
+        return changes
+
+    def joined(self) -> bool:
+        return self._consumer.group_metadata().state is MemberState.STABLE
+
+    def assign(self, partition: Partition | None, offset: int = 0) -> None:
+        if partition:  # nothing is fetched between polls, so there is nothing to stop
+            self._consumer.assign([TopicPartition(*partition)])
+            self.seek(partition, offset)
+
+    def poll(self, seconds: float) -> dict[Partition, Messages]:
+        fetched = self._poll(seconds)
+        if self._assignor:
+            # A join that ends between two polls is thrown away, so leave no gaps until it ends.
+            deadline = time.monotonic() + JOIN_SECONDS
+            while not fetched and not self.joined() and time.monotonic() < deadline:
+                fetched = self._poll(0.1)
+            self._notice_eviction()
+        return {Partition(*partition): _columns(rows) for partition, rows in fetched.items()}
+
+    def _poll(self, seconds: float) -> Any:
+        with _attempt("read from Kafka"), suppress(errors.RetriableError):
+            return self._consumer.poll(seconds * 1000)
+        return {}
+
+    def _notice_eviction(self) -> None:
+        """The client reports no loss if it is evicted in the middle of a join."""
+        group = self._consumer.group_metadata()
+        if group.state is MemberState.STABLE and group.member_id != self._member_id:
+            self._member_id = group.member_id
+            reported = {partition for partition, _ in self._changes}
+            kept = self._consumer.assignment() - reported
+            self.on_partitions_revoked(kept)
+            self.on_partitions_assigned(kept)
+
+    def position(self, partition: Partition) -> int:
+        with _attempt("read from Kafka"):
+            position = self._consumer.position(TopicPartition(*partition), timeout_ms=0)
+        return -1 if position is None else int(position)
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        self._consumer.seek(TopicPartition(*partition), offset)
+
+    def pause(self, partition: Partition) -> None:
+        self._consumer.pause(TopicPartition(*partition))
+
+    def resume(self, partition: Partition) -> None:
+        self._consumer.resume(TopicPartition(*partition))
+
+    def commit(self, commits: Mapping[Partition, Commit]) -> None:
+        offsets = {TopicPartition(*at): OffsetAndMetadata(*to, -1) for at, to in commits.items()}
+        with _attempt("commit offsets"):
+            self._consumer.commit(offsets, timeout_ms=seam.CONNECT_SECONDS * 1000)
+
+    def committed(self, partition: Partition) -> Commit | None:
+        with _attempt("read the group's offsets"):
+            found = self._consumer.committed(TopicPartition(*partition), True, REQUEST_MS)
+        return Commit(found.offset, found.metadata or "") if found else None
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self._consumer.close(autocommit=False, timeout_ms=seam.CONNECT_SECONDS * 1000)
+
+
+def _columns(rows: Sequence[Any]) -> Messages:
+    return Messages(
+        [row.offset for row in rows],
+        [row.timestamp for row in rows],
+        [row.key for row in rows],
+        [row.value for row in rows],
+        lambda index: rows[index].headers,
+    )

@@ -1,0 +1,162 @@
+"""What streamer asks of a Kafka client library. Any call may raise `TransportError`."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple, Protocol
+
+from streamer.errors import TransportError
+
+CONNECT_SECONDS = 4
+REQUEST_SECONDS = 10
+DELIVERY_SECONDS = 15
+SESSION_MS = 10_000  # how long a dead worker's partitions go unwatched
+HEARTBEAT_MS = 1000
+RECONNECT_MS = 1000
+
+Headers = Sequence[tuple[str, bytes | None]]
+Moment = Literal["earliest", "latest"] | datetime
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}/{self.number}"
+
+
+class Topic(NamedTuple):
+    id: str  # changes when the topic is deleted and made again
+    partitions: int
+
+
+class Commit(NamedTuple):
+    offset: int
+    note: str  # Kafka keeps it beside the offset
+
+
+class Outgoing(NamedTuple):
+    """A message to send. Without a partition, the murmur2 hash of its key picks one."""
+
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes]] = ()
+    partition: int | None = None
+    timestamp_ms: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NewTopic:
+    name: str
+    partitions: int = -1  # the broker's default
+    config: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Messages:
+    """One or more consecutive messages of a partition, as columns."""
+
+    offsets: Sequence[int]
+    timestamps_ms: Sequence[int]  # -1 where there is none
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Callable[[int], Headers | None]  # by index, since they are seldom needed
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def between(self, start: int, stop: int) -> "Messages":
+        return Messages(
+            self.offsets[start:stop],
+            self.timestamps_ms[start:stop],
+            self.keys[start:stop],
+            self.values[start:stop],
+            lambda index: self.headers(start + index),
+        )
+
+
+class Admin(Protocol):
+    """Questions about topics. Threads may share one."""
+
+    def describe(self, topic: str) -> Topic | None:
+        """None if there is no such topic."""
+
+    def create(self, topic: NewTopic) -> None:
+        """Does nothing if the topic exists."""
+
+    def cleanup_policy(self, topic: str) -> str | None:
+        """None if we may not know."""
+
+    def offsets(self, partitions: Collection[Partition], at: Moment) -> dict[Partition, int]:
+        """The latest is where open transactions begin. -1 if no message is as new as `at`."""
+
+    def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    def send(self, messages: Sequence[Outgoing]) -> list[int]:
+        """Return the messages' offsets once all in-sync replicas hold them all."""
+
+    def close(self) -> None: ...
+
+
+class Consumer(Protocol):
+    """Reads committed messages: as a group's member after `subscribe`, alone after `assign`."""
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        """Join the group. Partitions arrive paused, to be given a `seek` and a `resume`."""
+
+    def changes(self) -> list[tuple[Partition, bool]]:
+        """The partitions gained (true) and lost (false) since the last call, in order."""
+
+    def joined(self) -> bool:
+        """Whether the group has taken us in. It may have had no partition to give."""
+
+    def assign(self, partition: Partition | None, offset: int = 0) -> None:
+        """Read this partition alone, or none."""
+
+    def poll(self, seconds: float) -> dict[Partition, Messages]:
+        """Return as soon as there is a message. Rides out a broker's absence."""
+
+    def position(self, partition: Partition) -> int:
+        """The next offset to read, past any transaction markers. Negative if not known yet."""
+
+    def seek(self, partition: Partition, offset: int) -> None: ...
+
+    def pause(self, partition: Partition) -> None: ...
+
+    def resume(self, partition: Partition) -> None: ...
+
+    def commit(self, commits: Mapping[Partition, Commit]) -> None:
+        """Succeeds only while we are a member of the group's current generation."""
+
+    def committed(self, partition: Partition) -> Commit | None: ...
+
+    def close(self) -> None: ...
+
+
+class Client(Protocol):
+    def admin(self) -> Admin:
+        """Connects at once, so that a wrong address or password shows here."""
+
+    def producer(self) -> Producer: ...
+
+    def member(self, group: str, instance_id: str | None) -> Consumer:
+        """A consumer to `subscribe` with."""
+
+    def reader(self, group: str | None = None) -> Consumer:
+        """A consumer to `assign`. It needs the group only for `committed`."""
+
+
+def cannot_connect(brokers: str, cause: str) -> TransportError:
+    """Turn a client library's last complaint into one line with a remedy."""
+    lowered = cause.lower()
+    if "authentication" in lowered and "disconnected" not in lowered:
+        remedy = "wrong user name, password or SASL mechanism"
+    elif "certificate" in lowered:
+        remedy = "check tls_ca, the brokers' host names, and tls_cert if they ask for one"
+    else:
+        remedy = "check the address, and whether the brokers expect TLS or SASL"
+    return TransportError(f"cannot connect to Kafka at {brokers}: {remedy} ({cause})")
