@@ -60,7 +60,7 @@ class Shape:
         cells = {
             name: np.fromiter(map(get, rows), object, size) for name, get in self._cells.items()
         }
-        too_large = np.abs(numbers) >= EXACT_INTEGER
+        too_large = (numbers >= EXACT_INTEGER) | (numbers <= -EXACT_INTEGER)
         rounded = too_large.any(axis=1) if too_large.any() else np.zeros(size, bool)
         return Batch(self._names, numbers, cells), np.asarray(rounded)
 

@@ -1,0 +1,1 @@
+"""Files and standard input to records, and scores to files."""

@@ -1,0 +1,115 @@
+"""Opens a file or standard input, tells its format from its content, and streams its records."""
+
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from streamer.connectors.files import messages
+from streamer.connectors.files.chunk import Chunk
+from streamer.connectors.files.dates import with_iso_dates
+from streamer.connectors.files.settings import FileSettings
+from streamer.connectors.files.text import BLOCK_BYTES, byte_blocks, text_blocks
+from streamer.connectors.formats import Decoder, FormatSettings
+from streamer.connectors.formats.network_logs import with_record_types
+from streamer.detection.records import from_arrow
+from streamer.errors import InputError, RecordError
+
+_PARQUET = b"PAR1"
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_NOT_READ = {
+    b"PK\x03\x04": "a workbook or a zip archive; save the sheet as CSV, or unpack the archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
+    b"\xfd7zXZ": "compressed with xz; pipe it through xzcat",
+    b"Obj\x01": "an Avro container file; export it as JSON Lines or Parquet",
+    b"ARROW1": "an Arrow file; save it as Parquet",
+    b"<?xml": "XML; export it as CSV or JSON Lines",
+}
+_HEAD_LINES = 30  # of a slow pipe, before its format is decided
+_PARQUET_VALUES = 500_000  # in one batch
+
+
+class FileSource:
+    """The records of a file, or of standard input if its name is `-`."""
+
+    def __init__(self, name: str, files: FileSettings, formats: FormatSettings) -> None:
+        self.name = "standard input" if name == "-" else name
+        self.progress: float | None = None  # the share that was read, where that is known
+        self._path = None if name == "-" else Path(name)
+        self._files = files
+        self._formats = formats
+
+    def __iter__(self) -> Iterator[Chunk]:
+        with open(self._path or sys.stdin.fileno(), "rb", closefd=bool(self._path)) as stream:
+            try:
+                for chunk in with_iso_dates(self._read(stream), self._files.date_order):
+                    yield Chunk(with_record_types(chunk.batch), chunk.rejected, chunk.skipped)
+            except (InputError, RecordError) as error:
+                raise InputError(f"{self.name}: {error}") from error
+            except (OSError, UnicodeError, pa.ArrowException) as error:
+                raise InputError(f"{self.name} is damaged or cut short: {error}") from error
+
+    def _read(self, stream: io.BufferedReader) -> Iterator[Chunk]:
+        start = stream.peek(8)
+        if start.startswith(_PARQUET) and stream.seekable():
+            return self._read_parquet(stream)
+        blocks = byte_blocks(stream)
+        for signature, codec in _CODECS.items():
+            if start.startswith(signature):
+                unpacked = pa.CompressedInputStream(stream, codec)
+                blocks = iter(lambda: unpacked.read(BLOCK_BYTES), b"")  # noqa: B023
+        start = next(blocks, b"")
+        blocks = self._with_progress(chain([start], blocks), stream)
+        if start.startswith(_PARQUET):
+            return self._read_piped_parquet(blocks)
+        for signature, remedy in _NOT_READ.items():
+            if start.startswith(signature):
+                raise InputError(f"this is {remedy}")
+        return self._read_text(text_blocks(blocks, self._files.encoding))
+
+    def _with_progress(self, blocks: Iterable[bytes], stream: IO[bytes]) -> Iterator[bytes]:
+        size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
+        for block in blocks:
+            self.progress = stream.tell() / size if size else None
+            yield block
+
+    def _read_text(self, blocks: Iterator[str]) -> Iterator[Chunk]:
+        head = ""
+        for block in blocks:
+            head += block
+            if len(head) >= BLOCK_BYTES or head.count("\n") >= _HEAD_LINES:
+                break
+        if not head.strip():
+            return iter(())
+        if messages.holds_lines(head + "\n"):
+            return messages.read_lines(chain([head], blocks), Decoder(self._formats))
+        if messages.holds_documents(head):
+            return messages.read_documents(chain([head], blocks), Decoder(self._formats))
+        if head.count("\0", 0, 1000) > 2:
+            raise InputError("this is not CSV, JSON, line protocol or Parquet, but binary data")
+        from streamer.connectors.files.delimited import read_table
+
+        return read_table(head, blocks, self._files)
+
+    def _read_piped_parquet(self, blocks: Iterable[bytes]) -> Iterator[Chunk]:
+        # Parquet's table of contents is at its end.
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(blocks)
+            yield from self._read_parquet(copy)
+
+    def _read_parquet(self, stream: IO[bytes]) -> Iterator[Chunk]:
+        from pyarrow import parquet
+
+        file = parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+        size = max(1, _PARQUET_VALUES // max(8, file.metadata.num_columns))
+        rows = 0
+        for table in file.iter_batches(size, use_threads=False):
+            rows += table.num_rows
+            self.progress = rows / file.metadata.num_rows
+            yield Chunk(from_arrow(table))
