@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from streamer.detection.batch import Batch
-from streamer.errors import InputError
+from streamer.errors import InputError, StreamerError
 
 MAX_HELD_RECORDS = 200_000
 
@@ -24,7 +24,11 @@ class Chunk:
         return len(self.batch)
 
 
-def when_settled(pieces: Iterable[Piece], doubt: Callable[[Piece], str | None]) -> Iterator[Piece]:
+def when_settled(
+    pieces: Iterable[Piece],
+    doubt: Callable[[Piece], str | None],
+    error: type[StreamerError] = InputError,
+) -> Iterator[Piece]:
     """Hold pieces back while `doubt`, which sees each in turn, names something ambiguous.
 
     Later values usually settle it. If none does, the doubt becomes the error.
@@ -41,4 +45,4 @@ def when_settled(pieces: Iterable[Piece], doubt: Callable[[Piece], str | None]) 
         elif records > MAX_HELD_RECORDS:
             break
     if question:
-        raise InputError(question)
+        raise error(question)

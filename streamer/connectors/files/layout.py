@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from streamer.connectors.files.numbers import MISSING, looks_numeric
 from streamer.connectors.formats.message import MAX_MESSAGE_BYTES
@@ -100,10 +100,11 @@ def _best_split(head: str) -> tuple[str, list[Row], int]:
 
 
 def _first_numeric_row(rows: list[Row], width: int) -> int | None:
-    """Where the numbers start: the first row with a fair share of those that rows usually have."""
+    """Where the numbers start: two rows running with a fair share of what rows usually have."""
     counts = [sum(map(looks_numeric, cells[:width])) for _, cells in rows]
     usual = sorted(counts)[len(counts) // 2] if counts else 0
-    return next((index for index, count in enumerate(counts) if usual and 2 * count > usual), None)
+    fair = [usual > 0 and 2 * count > usual for count in counts] + [True]
+    return next((index for index, pair in enumerate(pairwise(fair)) if all(pair)), None)
 
 
 def _header(above: list[Row], width: int) -> Row | None:
@@ -111,9 +112,12 @@ def _header(above: list[Row], width: int) -> Row | None:
 
     A title fills fewer cells, and details of the export are set apart by an empty row.
     """
-    filled = [sum(map(bool, cells)) if len(cells) <= width + 1 else 0 for _, cells in above]
+    filled = [
+        sum(cell not in MISSING and not looks_numeric(cell) for cell in cells[:width])
+        for _, cells in above
+    ]
     most = max(filled, default=0)
-    if 2 * most < width and not any(len(cells) == width for _, cells in above):
+    if not most or (2 * most < width and all(len(cells) != width for _, cells in above)):
         return None
     best = [row for row, count in zip(above, filled, strict=True) if count == most]
     if width > 2 or len(above) > SAMPLE_ROWS // 10:

@@ -13,7 +13,7 @@ from streamer.errors import InputError, RecordError
 
 _COMMENTS = (b"#", b"//", b"```")
 _BETWEEN_DOCUMENTS = re.compile(r"(?:[\s,\[\]]++|(?://|#|```).*+\n)*+")
-_DOCUMENT_START = re.compile(r'(?:\s++|(?://|#|```).*+\n)*+(?:\[\s*+)?(?:\{|\]\s*+\Z)')
+_DOCUMENT_START = re.compile(r"(?:\s++|(?://|#|```).*+\n)*+(?:\[\s*+)?(?:\{|\]\s*+\Z)")
 _LINES_TO_TRY = 20
 
 

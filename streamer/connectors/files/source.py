@@ -41,6 +41,7 @@ class FileSource:
     def __init__(self, name: str, files: FileSettings, formats: FormatSettings) -> None:
         self.name = "standard input" if name == "-" else name
         self.progress: float | None = None  # the share that was read, where that is known
+        self.partitions = 1
         self._path = None if name == "-" else Path(name)
         self._files = files
         self._formats = formats

@@ -118,5 +118,5 @@ class Registry:
         # Any other 404 is a wrong URL or a proxy's, and no reason to give a message up.
         if reply.error_code in _NO_SUCH_SCHEMA:
             raise RecordError(f"the Schema Registry does not know {path}")
-        remedy = "check --schema-registry-auth" if status in (401, 403) else "no schema came"
+        remedy = "check STREAMER_SCHEMA_REGISTRY_AUTH" if status in (401, 403) else "no schema came"
         raise TransportError(f"the Schema Registry {self._url} answered {status}; {remedy}")
