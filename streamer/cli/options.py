@@ -13,7 +13,7 @@ from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
-from pydantic import BaseModel, ValidationError, create_model
+from pydantic import BaseModel, SecretStr, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from streamer.cli import COMMANDS
@@ -58,7 +58,7 @@ def with_settings(command: Command) -> Command:
         command(**arguments, **{name: _validate(model, given) for name, model in models.items()})
 
     own = [each for name, each in parameters.items() if name not in models]
-    listed = [*own, *(_flag(name, info) for name, info in fields.items())]
+    listed = [*own, *(_flag(name, info) for name, info in fields.items() if not is_secret(info))]
     listed.append(_option("config", Path | None, _CONFIG))
     listed = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in listed]
     configured.__signature__ = Signature(listed)  # type: ignore[attr-defined]
@@ -71,6 +71,11 @@ def all_models() -> list[type[BaseModel]]:
     for name in COMMANDS:
         import_module(f"streamer.cli.{name}")
     return list(_models)
+
+
+def is_secret(info: FieldInfo) -> bool:
+    """A secret has no flag, since anyone on the machine can list a process's arguments."""
+    return _kind(info) is SecretStr
 
 
 def flag_name(setting: str) -> str:

@@ -1,0 +1,96 @@
+"""`streamer demo`: the real pipeline on simulated machines."""
+
+import signal
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamer.cli.log_lines import start_logging
+from streamer.cli.models import new_detector
+from streamer.cli.options import with_settings
+from streamer.cli.settings import DemoSettings
+from streamer.cli.terminal import say, show
+from streamer.connectors.kafka.settings import KafkaSettings
+
+if TYPE_CHECKING:
+    from streamer.demo.story import Step, Story
+
+RECORDS = 20_000
+FEWEST_RECORDS = 100
+WATCHABLE_RATE = 2000
+TRAFFIC_RATE = 100
+
+Records = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=FEWEST_RECORDS, help=f"Records to make.  [default: {RECORDS}]"),
+]
+Rate = Annotated[
+    float | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        help=f"Records a second. Default: {WATCHABLE_RATE}, or no limit with --records, "
+        f"or {TRAFFIC_RATE} with --traffic.",
+    ),
+]
+Traffic = Annotated[
+    str | None,
+    typer.Option(metavar="TOPIC", help="Only produce the records to this topic, until stopped."),
+]
+
+
+@with_settings
+def demo(
+    kafka: KafkaSettings,
+    serving: DemoSettings,
+    records: Records = None,
+    rate: Rate = None,
+    traffic: Traffic = None,
+) -> None:
+    """Watch streamer learn simulated pumps, explain a fault, and relearn after a change.
+
+    It needs no broker. With --brokers, the same records go through new topics of that cluster.
+    """
+    from streamer.demo import brokered, direct
+    from streamer.demo.story import Story
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if traffic:
+        brokered.produce_traffic(kafka, traffic, records, rate or TRAFFIC_RATE, say)
+        return
+    story = Story(records or RECORDS)
+    messages = story.messages(rate or (None if records else WATCHABLE_RATE))
+    detector = partial(new_detector, story.settings)
+    show(story.opening)
+    if kafka.brokers:
+        start_logging(as_json=False)
+        steps = brokered.through_kafka(kafka, messages, detector, serving.metrics_port, show)
+    else:
+        steps = direct.in_process(messages, detector(), serving.metrics_port, show)
+    with closing(steps):  # so that Ctrl-C stops the worker too
+        _narrate(story, steps)
+
+
+def _narrate(story: "Story", steps: Iterable["Step"]) -> None:
+    from streamer.cli.descriptions import blanket_lines, event_line, role_lines
+
+    untold = story.scenes()
+    introduced = False
+    for step in steps:
+        if step.models and not introduced:
+            introduced = True
+            show("", *role_lines(step.models), "", *blanket_lines(step.models))
+        while untold and untold[0][0] < step.records:
+            show("", f">>> {untold.pop(0)[1]}")
+        for event in step.events:
+            show(event_line(event))
+            if event.type == "baseline_changed":
+                show("", *blanket_lines(step.models)[:-2], "")
+    show(
+        "",
+        f"Done: {story.records:,} records. Try your own: streamer replay FILE --report out.html",
+    )

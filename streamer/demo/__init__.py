@@ -1,0 +1,1 @@
+"""Simulated machines, and the pipelines that the demo sends their records through."""

@@ -1,0 +1,114 @@
+"""The records around the start of an incident, kept for its two plots."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.detection.batch import Batch, Column, objects
+from streamer.detection.results import Result
+from streamer.events import Event
+
+BEFORE, AFTER = 600, 100  # records of the incident's own entity
+_BINS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """One batch of a replay, with all that is known about its records."""
+
+    first_row: int
+    batch: Batch
+    result: Result
+    entities: list[Hashable]
+
+    def values(self, name: str) -> Column:
+        """A field as the detector saw it, so a counter as a rate."""
+        trace = self.result.trace
+        if trace and name in trace.names:
+            seen = trace.value[:, trace.names.index(name)]
+            if name not in self.batch.fields or not np.isnan(seen).all():
+                return seen
+        return self.batch.column(name)
+
+    def band(self, name: str) -> NDArray[np.float64]:
+        """(records, 3): the field's low, expected and high value."""
+        trace = self.result.trace
+        if not trace or name not in trace.names:
+            return np.full((len(self.batch), 3), np.nan)
+        at = trace.names.index(name)
+        return np.stack([trace.low[:, at], trace.expected[:, at], trace.high[:, at]], axis=1)
+
+
+class Closeup:
+    """The blamed field and its blanket, in the records of one entity around `row`."""
+
+    def __init__(self, event: Event, row: int, entity: Hashable, history: Iterable[Stretch]):
+        self.blamed = event.fields[0]
+        self.row = row
+        self.rows = np.zeros(0, np.int64)
+        self.flagged = np.zeros(0, bool)
+        self.band = np.zeros((0, 3))
+        names = [self.blamed.name, *self.blamed.given]
+        self.values: dict[str, Column] = {name: objects([]) for name in names}
+        self._entity = entity
+        for stretch in history:
+            self.extend(stretch)
+
+    def extend(self, stretch: Stretch) -> None:
+        """Take in a later batch, if more records are wanted."""
+        if len(self.rows) and np.sum(self.rows >= self.row) >= AFTER:
+            return
+        own = np.flatnonzero([entity == self._entity for entity in stretch.entities])
+        rows = np.concatenate([self.rows, stretch.first_row + own])
+        start = int(np.searchsorted(rows, self.row))
+        keep = slice(max(0, start - BEFORE), start + AFTER)
+
+        def joined(old: Column, new: Column) -> Column:
+            return np.concatenate([old, new[own]])[keep].copy()
+
+        self.rows = rows[keep].copy()
+        self.flagged = joined(self.flagged, stretch.result.flagged)
+        self.band = joined(self.band, stretch.band(self.blamed.name))
+        self.values = {name: joined(old, stretch.values(name)) for name, old in self.values.items()}
+
+    def axis(self, name: str) -> tuple[NDArray[np.float64], list[str]]:
+        """A field's values as positions on an axis, and the categories if they stand for some."""
+        is_blamed = name == self.blamed.name
+        sample = self.blamed.value if is_blamed else self.blamed.given[name]
+        if not isinstance(sample, str | bool) and not (is_blamed and self.blamed.low is None):
+            return np.array([_as_float(value) for value in self.values[name]]), []
+        texts = [_as_text(value) for value in self.values[name]]
+        categories = sorted(set(texts) - {""})
+        return np.array([categories.index(text) if text else np.nan for text in texts]), categories
+
+    def strongest_neighbour(self) -> str | None:
+        """The member of the blanket that told most about the field before the incident."""
+        return max(self.blamed.given, key=self._variance_explained, default=None)
+
+    def _variance_explained(self, name: str) -> float:
+        """By bins of the neighbour, which also sees curves and categories."""
+        (x, categories), (y, _) = self.axis(name), self.axis(self.blamed.name)
+        usable = np.isfinite(x) & np.isfinite(y) & ~self.flagged & (self.rows < self.row)
+        x, y = x[usable], y[usable]
+        if len(x) < 2 * _BINS:
+            return 0.0
+        edges = np.quantile(x, np.arange(1, _BINS) / _BINS)
+        bins = x.astype(int) if categories else np.searchsorted(edges, x)
+        sums = np.bincount(bins, y - y.mean())
+        return float(np.sum(sums**2 / np.maximum(np.bincount(bins), 1)) / len(x))
+
+
+def _as_float(value: object) -> float:
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+    return number if abs(number) < 1e100 else np.nan  # beyond that, axis limits overflow
+
+
+def _as_text(value: object) -> str:
+    if value is None or value != value:
+        return ""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,142 @@
+"""Gathers what the report shows while a replay runs, in memory that does not grow with it."""
+
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamer.detection.batch import Batch, Column
+from streamer.detection.results import Result
+from streamer.events import Event, KafkaSource
+from streamer.report.accuracy import is_anomaly
+from streamer.report.budgets import Budgets
+from streamer.report.closeup import Closeup, Stretch
+from streamer.report.timeline import Timeline
+from streamer.settings import DetectorSettings
+
+MAX_LISTED = 500
+MAX_PLOTTED = 20
+
+_HISTORY_VALUES = 1_000_000
+
+
+@dataclass(slots=True)
+class Incident:
+    """An incident, or with `--alerts records` a flagged record."""
+
+    number: int
+    row: int
+    opened: Event
+    p_value: float  # the smallest so far
+    closeup: Closeup | None = None
+    latest: Event | None = None
+    end_row: int | None = None
+
+
+class Findings:
+    """The timeline, the strongest incidents, and the changes of baseline and schema."""
+
+    def __init__(self) -> None:
+        self.timeline = Timeline()
+        self.budgets: Budgets | None = None
+        self.incident_count = 0
+        self.incidents: dict[str, Incident] = {}
+        self.changes: deque[tuple[int, Event]] = deque(maxlen=MAX_LISTED)
+        self.partition_starts: list[int] = []
+        self.scored = 0
+        self._history: deque[Stretch] = deque()
+        self._plotted: list[Incident] = []
+
+    def add(
+        self, batch: Batch, result: Result, settings: DetectorSettings, labels: Column | None
+    ) -> None:
+        """Note the next records. Their result must have a trace."""
+        assert result.trace is not None
+        stretch = Stretch(self.timeline.records, batch, result, _entities(batch, settings))
+        self._remember(stretch)
+        labelled = np.zeros(len(batch)) if labels is None else is_anomaly(labels)
+        flagged = np.where(result.flagged, result.score, np.nan)
+        self.timeline.add(np.stack([result.score, flagged, labelled, result.trace.time], axis=1))
+        self.scored += int(np.sum(~np.isnan(result.score)))
+        self.budgets = self.budgets or Budgets(settings.alert_budget)
+        self.budgets.add(result.evidence, stretch.entities)
+        for incident in self._plotted:
+            if incident.closeup and incident.row >= (self.partition_starts or [0])[-1]:
+                incident.closeup.extend(stretch)
+        opened = [self._note(event, stretch) for event in result.alerts]
+        self._keep_strongest([incident for incident in opened if incident], stretch)
+
+    def _remember(self, stretch: Stretch) -> None:
+        if self._history and self._history[-1].batch.partition != stretch.batch.partition:
+            self._history.clear()
+            self.partition_starts.append(stretch.first_row)
+        self._history.append(stretch)
+        records = _HISTORY_VALUES // max(10, len(stretch.batch.fields))
+        while len(self._history) > 2 and stretch.first_row - self._history[1].first_row > records:
+            self._history.popleft()
+
+    def _note(self, event: Event, stretch: Stretch) -> Incident | None:
+        row = stretch.first_row + _index_of(event, stretch)
+        if event.type in ("opened", "anomaly"):
+            self.incident_count += 1
+            incident = Incident(self.incident_count, row, event, event.p_value or 0.0)
+            self.incidents[event.incident or event.id] = incident
+            return incident
+        if event.type in ("baseline_changed", "schema_changed"):
+            self.changes.append((row, event))
+        elif known := self.incidents.get(event.incident or ""):
+            known.latest = event
+            known.end_row = row if event.type == "closed" else None
+            known.p_value = min(known.p_value, event.worst.p_value if event.worst else 1)
+        return None
+
+    def _keep_strongest(self, opened: list[Incident], stretch: Stretch) -> None:
+        candidates = [*self._plotted, *(each for each in opened if each.opened.fields)]
+        candidates.sort(key=lambda each: each.p_value)
+        self._plotted = candidates[:MAX_PLOTTED]
+        for incident in candidates[MAX_PLOTTED:]:
+            incident.closeup = None
+        for incident in self._plotted:
+            if incident.closeup is None:
+                entity = _entity_of(incident, stretch)
+                incident.closeup = Closeup(incident.opened, incident.row, entity, self._history)
+        if len(self.incidents) > MAX_LISTED:
+            ranked = sorted(
+                self.incidents.items(), key=lambda it: (not it[1].closeup, it[1].p_value)
+            )
+            self.incidents = dict(ranked[:MAX_LISTED])
+
+
+def _entities(batch: Batch, settings: DetectorSettings) -> list[Hashable]:
+    """For each record, something that is equal only for records of the same type and entity."""
+    meta = batch.meta
+    key = meta.get("message_key" if settings.key == "kafka" else "entity")
+    if settings.key not in (None, "kafka"):
+        key = batch.column(settings.key or "")
+    kind = batch.column(settings.split_by) if settings.split_by else meta.get("record_type")
+    known = [
+        np.where(it == it, it, np.array(None)).tolist() for it in (kind, key) if it is not None
+    ]
+    return list(zip(*known, strict=True)) if known else [()] * len(batch)
+
+
+def _index_of(event: Event, stretch: Stretch) -> int:
+    """Where in the batch the record stands that raised the event."""
+    if isinstance(event.source, KafkaSource):
+        index = int(np.searchsorted(stretch.batch.meta["offset"], event.source.offset))
+    else:
+        index = event.source.row - stretch.first_row
+    return min(max(index, 0), len(stretch.batch) - 1)
+
+
+def _entity_of(incident: Incident, stretch: Stretch) -> Hashable:
+    """A message may hold the records of many entities; the incident's is the one blamed."""
+    index = incident.row - stretch.first_row
+    offsets = stretch.batch.meta.get("offset")
+    if offsets is not None:
+        in_message = np.flatnonzero(offsets == offsets[index])
+        distance = np.abs(stretch.result.p_value[in_message] - (incident.opened.p_value or 0))
+        index = int(in_message[np.argmin(np.nan_to_num(distance, nan=2))])
+        incident.row = stretch.first_row + index
+    return stretch.entities[index]
