@@ -160,7 +160,11 @@ def _decode_fitting(
             with suppress(ValueError, TypeError):
                 rows.extend(map(shape.decode, unread))
         index = len(rows) + len(others.taken)
-        if index == len(values) or not others.take(index, force=index == 0):
+        if index == len(values):
+            return rows, index
+        if shape and (row := shape.convert(values[index])) is not None:
+            rows.append(row)
+        elif not others.take(index, force=index == 0):
             return rows, index
         if len(others.names) > MAX_FIELDS:
             return rows, index + 1

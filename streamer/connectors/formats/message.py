@@ -41,7 +41,7 @@ class MessageReader:
         if len(value) > MAX_MESSAGE_BYTES:
             raise RecordError(f"the message is larger than {MAX_MESSAGE_BYTES // 2**20} MiB")
         # JSON needs no schema, so the registry is not asked about it.
-        document = json_document(value[PREFIX_BYTES:] if value[:1] == b"\0" else value)
+        document = json_document(value)
         if document is not None:
             return records_in(document)
         named = _named_schema(value, headers())
@@ -58,9 +58,9 @@ class MessageReader:
 
 
 def json_document(value: bytes) -> dict[str, Any] | list[Any] | None:
-    """The JSON object or list in these bytes, if that is what they are. NaN is allowed."""
+    """The JSON object or list in a message, after any registry prefix. NaN is allowed."""
     try:
-        document = from_json(value)
+        document = from_json(value[PREFIX_BYTES:] if value[:1] == b"\0" else value)
     except ValueError:
         return None
     return document if isinstance(document, dict | list) else None

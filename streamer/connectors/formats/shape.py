@@ -36,6 +36,7 @@ class Shape:
         cells: dict[str, str] = {}
         root = _struct_type(outline, "", "", numbers, cells)
         self.decode: Callable[[Any], Any] = msgspec.json.Decoder(root).decode
+        self._root = root
         self.fields = frozenset(numbers.keys() | cells.keys())
         self._names = tuple(numbers)
         self._cells = {name: attrgetter(path) for name, path in cells.items()}
@@ -46,6 +47,13 @@ class Shape:
             self._numbers_of = attrgetter(*numbers.values())
         else:
             self._numbers_of = lambda row: tuple(attrgetter(path)(row) for path in numbers.values())
+
+    def convert(self, value: bytes | None) -> Any | None:
+        """A slower `decode` that also takes NaN and a registry prefix. None if it does not fit."""
+        try:
+            return msgspec.convert(json_document(value or b""), self._root)
+        except (ValueError, OverflowError):
+            return None
 
     def batch(self, rows: Sequence[Any]) -> tuple[Batch, NDArray[np.bool_]]:
         """Decoded rows as a batch, and which of them hold a number that may have been rounded."""

@@ -27,6 +27,7 @@ VALUES = st.recursive(
 MESSAGES = st.one_of(
     st.dictionaries(KEYS, VALUES, max_size=3).map(as_json),
     st.dictionaries(st.sampled_from("ab"), LEAVES).map(as_json),
+    st.dictionaries(st.sampled_from("ab"), LEAVES).map(PRODUCERS["registry json"]),
     st.sampled_from([make({"load": 1, "temp": 2.5, "mode": "x"}) for make in PRODUCERS.values()]),
     st.binary(max_size=12),
     st.none(),
