@@ -34,6 +34,9 @@ REFUSALS = {
     KafkaError.INCONSISTENT_GROUP_PROTOCOL,
     KafkaError._FATAL,
 }
+# It tells of every retry. What matters of that reaches us as an error.
+LIBRARY_LOG = logging.getLogger("librdkafka")
+LIBRARY_LOG.addHandler(logging.NullHandler())
 
 
 class ConfluentClient:
@@ -44,7 +47,7 @@ class ConfluentClient:
             "client.id": "streamer",
             "reconnect.backoff.max.ms": seam.RECONNECT_MS,
             "topic.metadata.refresh.interval.ms": 30_000,  # how soon added partitions are noticed
-            "logger": logging.getLogger("kafka.librdkafka"),
+            "logger": LIBRARY_LOG,
             **_security(settings),
         }
 

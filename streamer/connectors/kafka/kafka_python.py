@@ -270,6 +270,10 @@ class _Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         return {Partition(*partition): _columns(rows) for partition, rows in fetched.items()}
 
     def _poll(self, seconds: float) -> Any:
+        if self._assignor and not self.joined():
+            # A join that began because a topic's partitions changed is forgotten if the poll ends
+            # first, and the member then stays outside the group for ever.
+            self._consumer._coordinator.request_rejoin()
         with _attempt("read from Kafka"), suppress(errors.RetriableError):
             return self._consumer.poll(seconds * 1000)
         return {}

@@ -1,0 +1,24 @@
+# Build from the repository's root: docker build -f deploy/Dockerfile -t streamer .
+FROM python:3.12-slim AS build
+RUN python -m venv /opt/streamer
+COPY pyproject.toml README.md /source/
+COPY streamer /source/streamer
+RUN /opt/streamer/bin/pip install --no-cache-dir "/source[fast]"
+
+FROM python:3.12-slim
+COPY --from=build /opt/streamer /opt/streamer
+# Compiled kernels are reused only on the kind of processor that they were made for, so name one
+# that every server has. For arm64: --build-arg CPU=generic.
+ARG CPU=x86-64-v3
+ENV PATH=/opt/streamer/bin:$PATH \
+    NUMBA_CACHE_DIR=/var/cache/streamer \
+    NUMBA_CPU_NAME=$CPU \
+    NUMBA_CPU_FEATURES="" \
+    STREAMER_METRICS_HOST=0.0.0.0 \
+    STREAMER_METRICS_PORT=9464
+RUN useradd --uid 10001 streamer && install -d -o streamer /var/cache/streamer
+USER 10001
+RUN python -c "from streamer import Detector; Detector.compile()"
+EXPOSE 9464
+ENTRYPOINT ["streamer"]
+CMD ["run"]

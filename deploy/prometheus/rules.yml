@@ -1,0 +1,61 @@
+# Each rule is summed over workers, so that a partition that moves does not restart its clock and
+# one cause raises one alert. They expect the scrape job to be called `streamer`.
+groups:
+  - name: streamer
+    rules:
+      - alert: StreamerDown
+        expr: (sum(up{job="streamer"}) or vector(0)) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No streamer worker is running, so nothing is being watched.
+
+      - alert: StreamerNotReady
+        expr: min by (job) (streamer_ready) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A worker cannot judge records or deliver alerts. Its /readyz says why.
+
+      - alert: StreamerLagging
+        # More than a minute's work is waiting, or anything at all while nothing moves.
+        expr: >
+          sum by (topic) (streamer_lag_messages)
+          > 60 * sum by (topic) (rate(streamer_records_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Alerts for {{ $labels.topic }} are late. Add workers or partitions.
+
+      - alert: StreamerWarmupEndless
+        expr: min by (topic) (streamer_warmup_progress_ratio) < 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A partition of {{ $labels.topic }} is still warming up and scores nothing.
+            Lower --warmup or start from a --model.
+
+      - alert: StreamerRejectingMessages
+        expr: >
+          sum by (topic) (rate(streamer_records_total{outcome="rejected"}[5m]))
+          > 0.01 * sum by (topic) (rate(streamer_records_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of {{ $labels.topic }} is unreadable. The dead-letter topic says why.
+
+      - alert: StreamerSnapshotStale
+        # A quiet partition has nothing new to save, however old its snapshot is.
+        expr: max by (topic) (streamer_snapshot_age_seconds * sgn(streamer_unsaved_messages)) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The state of {{ $labels.topic }} is not being saved, so a restart will be slow.
+
+      - alert: StreamerIncidentOpen
+        expr: sum by (topic) (streamer_open_incidents) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An incident is open on {{ $labels.topic }}. The alerts topic explains it.

@@ -1,0 +1,65 @@
+"""`streamer run`: the long-running worker."""
+
+import os
+import signal
+import sys
+from threading import Event, Timer
+
+from streamer.cli.log_lines import start_logging
+from streamer.cli.models import new_detector
+from streamer.cli.options import with_settings
+from streamer.connectors.formats import FormatSettings
+from streamer.connectors.kafka.settings import KafkaSettings
+from streamer.errors import ConfigError, StreamerError
+from streamer.service.logs import log
+from streamer.service.settings import ServiceSettings
+from streamer.settings import DetectorSettings
+
+GRACE_SECONDS = 25  # within the 30 that Kubernetes allows by default
+
+
+@with_settings
+def run(
+    service: ServiceSettings,
+    kafka: KafkaSettings,
+    formats: FormatSettings,
+    detector: DetectorSettings,
+) -> None:
+    """Score Kafka topics and publish explained alerts, until SIGTERM.
+
+    Run the same command again to resume, or on more machines to share the partitions.
+    """
+    stop = Event()
+    _stop_on_signals(stop)
+    start_logging(as_json=service.log_format == "json")
+    # An alert passes between threads several times. While a relearn runs, each handover would
+    # otherwise wait 5 ms for the interpreter.
+    sys.setswitchinterval(0.001)
+    from streamer.service.launch import run_worker
+
+    try:
+        run_worker(kafka, formats, service, lambda: new_detector(detector, service.model), stop)
+    except StreamerError as error:
+        if service.log_format != "json":
+            raise
+        log.error("%s", error)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def _stop_on_signals(stop: Event) -> None:
+    """The first signal asks. A second, or a client that hangs, ends the process like a crash."""
+
+    def give_up() -> None:
+        log.warning("stopping at once; the next owner repeats some events")
+        os._exit(1)
+
+    def on_signal(*_: object) -> None:
+        if stop.is_set():
+            give_up()
+        stop.set()
+        timer = Timer(GRACE_SECONDS, give_up)
+        timer.daemon = True
+        timer.start()
+
+    signal.signal(signal.SIGTERM, on_signal)
+    signal.signal(signal.SIGINT, on_signal)

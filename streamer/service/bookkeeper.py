@@ -1,0 +1,99 @@
+"""Keeps one partition's ledger: takes it over, and adds snapshots and steps to it."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from streamer.connectors.kafka.seam import Partition
+from streamer.service.documents import Command, Ledger, Snapshot, Step
+from streamer.service.state_topic import StateTopic
+
+KEPT_SNAPSHOTS = 2
+KEPT_STEPS = 20  # beyond those that a replay needs, for `streamer baseline` to report on
+LEDGERS = "ledger/"
+
+
+def current_ledgers(state: StateTopic, prefix: str = LEDGERS) -> dict[str, Ledger]:
+    """The ledger in force for each partition, by `TOPIC/NUMBER`."""
+    ledgers: dict[str, Ledger] = {}
+    for key, ledger in state.find(prefix, Ledger).items():
+        name = key.removeprefix(LEDGERS).rpartition("/")[0]
+        best = ledgers.get(name)
+        if best is None or (ledger.epoch, ledger.serial) > (best.epoch, best.serial):
+            ledgers[name] = ledger
+    return ledgers
+
+
+class Bookkeeper:
+    """Its writing methods block on Kafka, and belong to the state topic's thread."""
+
+    def __init__(self, state: StateTopic, partition: Partition, topic_id: str) -> None:
+        self._state = state
+        self._partition = partition
+        self._prefix = f"{LEDGERS}{partition}/"
+        found = current_ledgers(state, self._prefix).get(str(partition), Ledger(topic_id=topic_id))
+        earlier = state.find(self._prefix, Ledger)
+        self._stale_keys = list(earlier)
+        self._in_doubt = False
+        # A crash, or an owner that outlived its time, may have left chunks behind.
+        left = {each.id: each for old in earlier.values() for each in old.snapshots + old.garbage}
+        for snapshot in found.snapshots:
+            del left[snapshot.id]
+        mine = {"owner": uuid.uuid4().hex, "epoch": found.epoch + 1, "serial": 0}
+        self.ledger = found.model_copy(update={**mine, "garbage": list(left.values())})
+
+    def discard(self, damaged: Snapshot) -> None:
+        whole = [snapshot for snapshot in self.ledger.snapshots if snapshot.id != damaged.id]
+        changes = {"snapshots": whole, "garbage": self._garbage_with(whole)}
+        self.ledger = self.ledger.model_copy(update=changes)
+
+    def confirm(self) -> None:
+        """Put the ledger in force as it stands."""
+        self._write()
+        self._sweep()
+
+    def start_over(self, data: bytes, offset: int, steps: int, /, **changes: Any) -> None:
+        """Make this the only snapshot, since no replay leads from the earlier ones to it."""
+        snapshot = self._store(data, offset, steps)
+        self._write(snapshots=[snapshot], garbage=self._garbage_with([snapshot]), **changes)
+        self._sweep()
+
+    def save(self, data: bytes, offset: int, steps: int, refusals: Mapping[int, str]) -> None:
+        """Add a snapshot, and drop what no replay needs any more."""
+        kept = [*self.ledger.snapshots, self._store(data, offset, steps)][-KEPT_SNAPSHOTS:]
+        recorded = [
+            step.model_copy(update={"refusal": refusals.get(step.number, step.refusal)})
+            for step in self.ledger.steps
+            if step.number >= kept[0].steps - KEPT_STEPS
+        ]
+        self._write(snapshots=kept, garbage=self._garbage_with(kept), steps=recorded)
+        self._sweep()
+
+    def record(self, step: Step) -> None:
+        last = step.change.id if isinstance(step.change, Command) else self.ledger.last_command
+        self._write(steps=[*self.ledger.steps, step], last_command=last)
+
+    def _store(self, data: bytes, offset: int, steps: int) -> Snapshot:
+        if self._in_doubt:
+            self.confirm()
+        planned = self._state.plan(self._partition, data, offset, steps)
+        # Listed as garbage until it is whole, so that a crash leaks no chunk.
+        self._write(garbage=[*self.ledger.garbage, planned])
+        return self._state.write(planned, data)
+
+    def _garbage_with(self, kept: list[Snapshot]) -> list[Snapshot]:
+        needed = {snapshot.id for snapshot in kept}
+        known = self.ledger.garbage + self.ledger.snapshots
+        return [snapshot for snapshot in known if snapshot.id not in needed]
+
+    def _write(self, **changes: Any) -> None:
+        self._in_doubt = True  # a write that seems to fail may have landed all the same
+        self.ledger = self.ledger.model_copy(update={**changes, "serial": self.ledger.serial + 1})
+        self._state.put(self._prefix + self.ledger.owner, self.ledger)
+        self._in_doubt = False
+
+    def _sweep(self) -> None:
+        """Only right after a confirmed write, when no ledger in force needs the garbage."""
+        self._state.delete(self._stale_keys, self.ledger.garbage)
+        self._stale_keys = []
+        self.ledger = self.ledger.model_copy(update={"garbage": []})

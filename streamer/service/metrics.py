@@ -1,0 +1,206 @@
+"""Prometheus metrics: the loop takes plain readings, and a scrape only formats them."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from streamer.detection.results import ModelSummary, Status
+from streamer.events import Event, EventType
+from streamer.settings import Role
+
+if TYPE_CHECKING:
+    from streamer.detector import Detector
+
+Series = tuple[str, str]  # a metric's name, and the value of its own label if it has one
+
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+SCORED_ROLES = (Role.MEASUREMENT, Role.CATEGORY, Role.COUNTER)
+# Names that end in `_total` are counters. No label takes its values from the data.
+OF_PARTITION = {
+    "records_total": "Records and unreadable messages, by what became of them.",
+    "flagged_records_total": "Records whose p-value was at most the false alarm rate.",
+    "events_total": "Events raised.",
+    "bad_values_total": "Values that were not finite, or were text where a number belongs.",
+    "late_records_total": "Records that arrived out of time order.",
+    "wild_times_total": "Records dated too far from the others to be believed.",
+    "evictions_total": "Entities forgotten to stay within max_entities.",
+    "drifts_total": "Changes of the stream that were noticed.",
+    "relearns_total": "Relearns that have ended.",
+    "learn_waits_total": "Times that scoring waited for a warm-up or a late relearn.",
+    "snapshots_total": "Snapshots that were saved, failed to save, or were found damaged.",
+    "warmup_progress_ratio": "How far the warm-up is, from 0 to 1.",
+    "open_incidents": "Incidents that are open.",
+    "entities": "Entities remembered.",
+    "drifting": "1 while a change is noticed and not settled.",
+    "relearning": "1 while a relearn is under way.",
+    "baseline_held": "1 while the baseline is held.",
+    "model_age_records": "Records since the model was learned.",
+    "model_age_seconds": "Event time since the model was learned.",
+    "fields": "Fields, by their role.",
+    "blanket_size_mean": "Mean number of fields in a blanket.",
+    "blanket_size_max": "Number of fields in the largest blanket.",
+    "lag_messages": "Offsets between the position and the end of the partition.",
+    "snapshot_age_seconds": "Time since the newest snapshot was taken.",
+    "unsaved_messages": "Offsets processed since the newest snapshot.",
+    "restore_seconds": "Time from the partition's assignment to the end of its replay.",
+}
+OF_WORKER = {
+    "ready": "1 if /readyz finds nothing wrong.",
+    "assigned_partitions": "Partitions that this worker owns.",
+    "unconfirmed_messages": "Events and dead letters that Kafka has not confirmed yet.",
+    "delivery_failures_total": "Attempts to publish that failed and are repeated.",
+    "commit_failures_total": "Attempts to commit offsets that failed and are repeated.",
+}
+OWN_LABEL = {
+    "records_total": "outcome",
+    "events_total": "type",
+    "relearns_total": "outcome",
+    "snapshots_total": "outcome",
+    "fields": "role",
+}
+FROM_ZERO = {
+    "records_total": ("rejected", "skipped", "replayed"),
+    "events_total": get_args(EventType),
+    "relearns_total": ("adopted", "rejected", "failed"),
+    "snapshots_total": ("saved", "failed", "damaged"),
+    "learn_waits_total": ("",),
+}
+
+
+class Meter:
+    """The numbers of one detector. Only the thread that drives the detector may call it.
+
+    Counters tell what this process did. A detector's own counts step back to its snapshot at a
+    restart, which Prometheus would take for a reset followed by a huge increase.
+    """
+
+    def __init__(self, detector: "Detector") -> None:
+        self._detector = detector
+        self._counts = Counter({(name, to): 0 for name in FROM_ZERO for to in FROM_ZERO[name]})
+        self._counted = _totals(detector.status())
+        self._described: tuple[int, ...] | None = None
+        self._seconds = 0.0
+        self._buckets = [0] * (len(BUCKETS) + 1)
+        self.models: list[ModelSummary] = []
+        self.reading: dict[Series, float] = {}  # replaced whole, so a scrape needs no lock
+        self.timing = (self._seconds, list(self._buckets))
+
+    def count(self, name: str, label: str = "", amount: int = 1) -> None:
+        self._counts[name, label] += amount
+
+    def processed(self, events: Iterable[Event], seconds: float) -> None:
+        """Note one batch."""
+        self._counts.update(("events_total", event.type) for event in events)
+        self._seconds += seconds
+        self._buckets[bisect_left(BUCKETS, seconds)] += 1
+
+    def replayed(self, records: int) -> None:
+        """Note records that an earlier run has counted already."""
+        self.count("records_total", "replayed", records)
+        self._counted = _totals(self._detector.status())
+
+    def read(self, **gauges: float | None) -> Status:
+        """Take the reading that scrapes will show, with any gauges that the caller knows."""
+        status = self._detector.status()
+        totals = _totals(status)
+        self._counts.update({key: totals[key] - self._counted.get(key, 0) for key in totals})
+        self._counted = totals
+        # Describing is slow, and a model only changes along with one of these.
+        version = (
+            status.warmup_records if status.scored_records else -1,
+            status.relearns.get("adopted", 0),
+            self._counts["events_total", "baseline_changed"],
+        )
+        if version != self._described or not self.models:
+            self._described, self.models = version, self._detector.describe()
+        known = {**_gauges(status), **gauges}
+        self.reading = {
+            **self._counts,
+            **_shape(self.models),
+            **{(name, ""): float(value) for name, value in known.items() if value is not None},
+        }
+        self.timing = (self._seconds, list(self._buckets))
+        return status
+
+
+class Metrics:
+    """A registry over the meters of a process. A meter's series go away when it is removed."""
+
+    def __init__(self) -> None:
+        self.meters: dict[tuple[str, int], Meter] = {}  # by topic and partition
+        self.of_worker: Callable[[], dict[str, float]] = dict
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def collect(self) -> Iterator[Metric]:
+        place = ["topic", "partition"]
+        families = {name: _family(name, text, place) for name, text in OF_PARTITION.items()}
+        timing = HistogramMetricFamily(
+            "streamer_processing_seconds", "Time to score one batch.", labels=place
+        )
+        for (topic, number), meter in self.meters.copy().items():
+            for (name, label), value in meter.reading.items():
+                families[name].add_metric([topic, str(number), label], value)
+            seconds, counts = meter.timing
+            bounds = [*map(str, map(float, BUCKETS)), "+Inf"]
+            buckets = list(zip(bounds, accumulate(counts), strict=True))
+            timing.add_metric([topic, str(number)], buckets, seconds)
+        yield from (family for family in (*families.values(), timing) if family.samples)
+        for name, value in self.of_worker().items():
+            family = _family(name, OF_WORKER[name], [])
+            family.add_metric([], value)
+            yield family
+
+
+def _family(name: str, text: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    own = [OWN_LABEL[name]] if name in OWN_LABEL else []
+    return kind(f"streamer_{name}", text, labels=labels + own)
+
+
+def _totals(status: Status) -> dict[Series, int]:
+    return {
+        ("records_total", "warmup"): status.warmup_records,
+        ("records_total", "scored"): status.scored_records,
+        ("records_total", "unscored"): status.unscored_records,
+        ("flagged_records_total", ""): status.flagged_records,
+        ("bad_values_total", ""): status.bad_values,
+        ("late_records_total", ""): status.late_records,
+        ("wild_times_total", ""): status.wild_times,
+        ("evictions_total", ""): status.evictions,
+        ("drifts_total", ""): status.drifts,
+        **{("relearns_total", outcome): count for outcome, count in status.relearns.items()},
+    }
+
+
+def _gauges(status: Status) -> dict[str, float | None]:
+    return {
+        "warmup_progress_ratio": status.warmup_progress,
+        "open_incidents": status.open_incidents,
+        "entities": status.entities,
+        "drifting": status.drifting,
+        "relearning": status.relearning,
+        "baseline_held": status.held,
+        "model_age_records": status.model_age_records,
+        "model_age_seconds": status.model_age_seconds,
+    }
+
+
+def _shape(models: Sequence[ModelSummary]) -> dict[Series, float]:
+    fields = [field for model in models for field in model.fields]
+    shape: dict[Series, float] = {**Counter(("fields", field.role.value) for field in fields)}
+    if sizes := [len(field.blanket) for field in fields if field.role in SCORED_ROLES]:
+        shape["blanket_size_mean", ""] = sum(sizes) / len(sizes)
+        shape["blanket_size_max", ""] = max(sizes)
+    return shape

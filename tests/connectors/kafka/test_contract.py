@@ -1,0 +1,221 @@
+"""What the service relies on from a Kafka client. Both adapters must pass the same checks."""
+
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+
+import confluent_kafka
+import pytest
+
+from streamer.connectors.formats import FormatSettings
+from streamer.connectors.kafka import client_for
+from streamer.connectors.kafka.ranges import read_range
+from streamer.connectors.kafka.seam import Commit, NewTopic, Outgoing, Partition
+from streamer.connectors.kafka.settings import KafkaSettings
+from streamer.errors import ConfigError, TransportError
+from tests.broker import free_port
+from tests.service.cluster import CLIENTS, Cluster, unique, wait_for
+
+
+@pytest.fixture(scope="module", params=CLIENTS)
+def cluster(broker, request):
+    with Cluster(broker, request.param) as cluster:
+        yield cluster
+
+
+class Member:
+    """A consumer in a group, and what it has been told."""
+
+    def __init__(self, cluster, group, topic, instance_id=None, options=None):
+        settings = cluster.settings.model_copy(update={"kafka_options": options or {}})
+        self.consumer = client_for(settings).member(group, instance_id)
+        self.consumer.subscribe([topic])
+        self.owned, self.lost, self.offsets = set(), [], []
+
+    def poll(self):
+        for messages in self.consumer.poll(0.05).values():
+            self.offsets += messages.offsets
+        for partition, gained in self.consumer.changes():
+            (self.owned.add if gained else self.owned.remove)(partition)
+            self.lost += [] if gained else [partition]
+        return self
+
+    def start(self, partition, offset):
+        wait_for(lambda: partition in self.poll().owned)
+        self.consumer.seek(partition, offset)
+        self.consumer.resume(partition)
+
+    def close(self):
+        self.consumer.close()
+
+
+def test_topics_are_made_once_and_described(cluster):
+    name = unique("made")
+    assert cluster.admin.describe(name) is None
+    assert cluster.admin.describe(name) is None, "asking must not create it"
+    cluster.topic(3, name, {"cleanup.policy": "compact"})
+    cluster.admin.create(NewTopic(name, 5))
+    assert cluster.admin.describe(name).partitions == 3
+    assert cluster.admin.cleanup_policy(name) == "compact"
+    assert cluster.admin.cleanup_policy(cluster.topic()) == "delete"
+
+
+def test_messages_come_back_as_they_were_sent(cluster):
+    topic = cluster.topic()
+    sent = [
+        Outgoing(topic, b"a", b"1", [("h", b"x")]),
+        Outgoing(topic, b"b", None),
+        Outgoing(topic, None, b""),
+    ]
+    assert cluster.sender.send(sent) == [0, 1, 2]
+    assert [message[2:] for message in cluster.read(topic)] == [
+        (b"a", b"1", {"h": b"x"}),
+        (b"b", None, {}),
+        (None, b"", {}),
+    ]
+
+
+def test_the_clients_agree_on_topic_ids_and_on_a_keys_partition(broker):
+    with Cluster(broker, CLIENTS[0]) as one, Cluster(broker, CLIENTS[1]) as other:
+        topic = one.topic(7)
+        assert one.admin.describe(topic) == other.admin.describe(topic)
+        for each in (one, other):
+            each.sender.send([Outgoing(topic, b"key%d" % key, b"") for key in range(20)])
+        assert len({(message.key, message.partition) for message in one.read(topic)}) == 20
+
+
+def test_a_refused_delivery_is_an_error(cluster):
+    topic = cluster.topic(config={"max.message.bytes": "200"})
+    with pytest.raises(TransportError, match=f"cannot write to {topic}.*(LARGE|Large)"):
+        cluster.produce(topic, [b"x" * 1000])
+    assert cluster.produce(topic, [b"small"]) == [0]
+
+
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
+def test_compressed_batches_are_read(cluster, codec):
+    topic = cluster.topic()
+    options = {"compression.type": codec}
+    settings = KafkaSettings(brokers=cluster.address, client=CLIENTS[1], kafka_options=options)
+    with closing(client_for(settings).producer()) as producer:
+        producer.send([Outgoing(topic, None, b"again " * 50)] * 20)
+    assert [message.value for message in cluster.read(topic)] == [b"again " * 50] * 20
+
+
+def test_aborted_transactions_are_passed_over(cluster):
+    topic = cluster.topic()
+    options = {"bootstrap.servers": cluster.address, "transactional.id": topic, "log_level": 0}
+    producer = confluent_kafka.Producer(options)
+    producer.init_transactions()
+    for value, end in [(b"kept", "commit"), (b"dropped", "abort")]:
+        producer.begin_transaction()
+        producer.produce(topic, value)
+        producer.flush()
+        getattr(producer, f"{end}_transaction")()
+    partition = Partition(topic, 0)
+    wait_for(lambda: cluster.ends(topic) == {partition: 4})
+    assert [message.value for message in cluster.read(topic)] == [b"kept"]
+    with closing(Member(cluster, unique("group"), topic)) as member:
+        member.start(partition, 0)
+        wait_for(lambda: member.poll().consumer.position(partition) == 4)
+        assert member.offsets == [0]
+
+
+def test_partitions_arrive_paused_and_pausing_loses_nothing(cluster):
+    topic, group = cluster.topic(), unique("group")
+    partition = Partition(topic, 0)
+    cluster.produce(topic, [b"x"] * 10)
+    with closing(Member(cluster, group, topic)) as member:
+        wait_for(lambda: member.poll().owned)
+        assert member.consumer.joined()
+        assert not any(member.poll().offsets for _ in range(5))
+        member.start(partition, 4)
+        wait_for(lambda: member.poll().offsets[-1:] == [9])
+        member.consumer.pause(partition)
+        cluster.produce(topic, [b"x"] * 5)
+        assert [member.poll().offsets for _ in range(5)][-1] == list(range(4, 10))
+        member.consumer.resume(partition)
+        wait_for(lambda: member.poll().offsets == list(range(4, 15)))
+
+        member.consumer.pause(partition)
+        member.offsets.clear()
+        member.start(partition, 2)
+        assert member.consumer.position(partition) <= 2, "a seek back must forget the position"
+        wait_for(lambda: member.poll().offsets == list(range(2, 15)))
+
+        with closing(cluster.client.reader(group)) as reader:
+            assert reader.committed(partition) is None
+            member.consumer.commit({partition: Commit(7, "note")})
+            assert reader.committed(partition) == Commit(7, "note")
+
+
+def test_a_newcomer_takes_only_its_share(cluster):
+    topic, group = cluster.topic(4), unique("group")
+    with closing(Member(cluster, group, topic)) as first:
+        wait_for(lambda: len(first.poll().owned) == 4)
+        with closing(Member(cluster, group, topic)) as second:
+            wait_for(lambda: [len(each.poll().owned) for each in (first, second)] == [2, 2])
+            assert set(first.lost) == second.owned
+        wait_for(lambda: len(first.poll().owned) == 4)
+
+
+def test_a_static_member_comes_back_without_a_rebalance(cluster):
+    topic, group = cluster.topic(2), unique("group")
+    with closing(Member(cluster, group, topic, "stays")) as stays:
+        with closing(Member(cluster, group, topic, "restarts")) as before:
+            wait_for(lambda: [len(each.poll().owned) for each in (stays, before)] == [1, 1])
+        losses = len(stays.lost)
+        with closing(Member(cluster, group, topic, "restarts")) as after:
+            wait_for(lambda: stays.poll() and after.poll().owned)
+            assert (after.owned, len(stays.owned), len(stays.lost)) == (before.owned, 1, losses)
+
+
+def test_an_evicted_member_cannot_commit_and_is_told_of_its_loss(cluster):
+    topic, group = cluster.topic(), unique("group")
+    partition = Partition(topic, 0)
+    limits = {"max.poll.interval.ms": 1500, "session.timeout.ms": 1500}
+    with closing(Member(cluster, group, topic, options=limits)) as member:
+        member.start(partition, 0)
+        time.sleep(3)
+        with pytest.raises(TransportError):
+            wait_for(lambda: member.consumer.commit({partition: Commit(0, "")}))
+        wait_for(lambda: member.poll().lost == [partition] and member.owned)
+
+
+def test_a_range_is_read_by_offset_or_by_time(cluster):
+    topic = cluster.topic(2)
+    values = [b'{"n": 0}', b'{"n": 1}', b"{", b'{"n": 3}', b'{"n": 4}']
+    for partition in (0, 1):
+        cluster.sender.send(
+            [
+                Outgoing(topic, b"k", it, (), partition, 1000 * (1 + n))
+                for n, it in enumerate(values)
+            ]
+        )
+
+    def read(partitions, start, end):
+        return list(read_range(cluster.settings, FormatSettings(), topic, partitions, start, end))
+
+    (decoded,) = read([1], datetime.fromtimestamp(2, UTC), 4)
+    assert (decoded.batch.topic, decoded.batch.partition) == (topic, 1)
+    assert decoded.batch.meta["offset"].tolist() == decoded.batch.column("n").tolist() == [1, 3]
+    assert decoded.batch.meta["timestamp"].tolist() == [2, 4]
+    assert decoded.batch.meta["message_key"].tolist() == [b"k", b"k"]
+    assert decoded.rejected[0][1].startswith("partition 1, offset 2: ")
+    assert sum(len(each.batch) for each in read(None, None, datetime.now(UTC))) == 8
+    assert read(None, 99, None) == []
+    with pytest.raises(ConfigError, match="no partition 2"):
+        read([2], None, None)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_nobody_listening_is_one_clear_error(client):
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(TransportError, match=f"cannot connect to Kafka at {address}: check the"):
+        client_for(KafkaSettings(brokers=address, client=client)).admin()
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_an_unknown_option_is_named(client):
+    settings = KafkaSettings(brokers="127.0.0.1:1", client=client, kafka_options={"no.such": 1})
+    with pytest.raises(ConfigError, match=r"no\.such"):
+        client_for(settings).admin()

@@ -1,0 +1,149 @@
+"""TLS, SASL and access rules, with both clients against a real broker."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
+
+from streamer.connectors.kafka import client_for
+from streamer.connectors.kafka.seam import NewTopic, Outgoing, Partition
+from streamer.connectors.kafka.settings import KafkaSettings
+from streamer.connectors.kafka.topics import ensure_topic, read_messages
+from streamer.errors import ConfigError
+from tests.service.cluster import CLIENTS, Cluster, unique
+from tests.service.pumps import opened_at, pumps
+from tests.service.secured import PASSWORD, secured_broker, unsigned_token
+from tests.service.workers import Group, finished
+
+each_client = pytest.mark.parametrize("client", CLIENTS)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return tmp_path_factory.mktemp("secrets")
+
+
+@pytest.fixture(scope="module")
+def secured(new_broker, need, files):
+    need("openssl")
+    with secured_broker(new_broker, files) as broker:
+        (files / "password").write_text(f"{PASSWORD}\n")
+        (files / "token").write_text(unsigned_token("admin"))
+        yield broker
+
+
+@pytest.fixture
+def ways(secured, files):
+    """Settings that the broker accepts, by name."""
+    login = {"brokers": secured.addresses["LOGIN"], "tls_ca": files / "ca.pem"}
+    user = {**login, "sasl_username": "admin"}
+    return {
+        "certificate": {
+            "brokers": secured.addresses["MUTUAL"],
+            "tls_ca": files / "ca.pem",
+            "tls_cert": files / "client.pem",
+            "tls_key": files / "client.key",
+            "tls_key_password": PASSWORD,
+        },
+        "plain": {**user, "sasl_mechanism": "PLAIN", "sasl_password": PASSWORD},
+        "scram-256": {**user, "sasl_mechanism": "SCRAM-SHA-256", "sasl_password": PASSWORD},
+        "scram-512": {
+            **user,
+            "sasl_mechanism": "SCRAM-SHA-512",
+            "sasl_password_file": files / "password",
+        },
+        "token": {**login, "sasl_mechanism": "OAUTHBEARER", "sasl_password_file": files / "token"},
+    }
+
+
+def as_variables(settings):
+    return {f"STREAMER_{name.upper()}": str(it) for name, it in settings.items() if it is not None}
+
+
+def start(client, settings):
+    arguments = ["--client", client, "--topic", "pumps", "--alerts-topic", "alerts"]
+    return finished("run", *arguments, variables=as_variables(settings))
+
+
+def grant(cluster, kind, name, *operations):
+    resource = ResourcePattern(ResourceType[kind], name)
+    rules = [
+        ACL("User:limited", "*", ACLOperation[operation], ACLPermissionType.ALLOW, resource)
+        for operation in operations
+    ]
+    with cluster.operator() as operator:
+        assert not operator.create_acls(rules)["failed"]
+
+
+@each_client
+@pytest.mark.parametrize("way", ["certificate", "plain", "scram-256", "scram-512", "token"])
+def test_each_way_of_signing_in_works(ways, client, way):
+    kafka, topic = client_for(KafkaSettings(client=client, **ways[way])), unique("secured")
+    with closing(kafka.admin()) as admin:
+        ensure_topic(admin, NewTopic(topic, 1))
+    with closing(kafka.producer()) as producer:
+        producer.send([Outgoing(topic, None, b"hello")])
+    with closing(kafka.reader()) as reader:
+        (messages,) = read_messages(reader, Partition(topic, 0), 0, 1)
+    assert messages.values == [b"hello"]
+
+
+@each_client
+def test_each_refusal_says_why_and_keeps_the_secret(ways, files, client):
+    plain, mutual = ways["plain"], ways["certificate"]
+    by_name = plain["brokers"].replace("127.0.0.1", "localhost")
+    refused = [
+        ("wrong user name, password", {**plain, "sasl_password": "wrong-horse"}),
+        ("wrong user name, password", {**ways["scram-256"], "sasl_password": "wrong-horse"}),
+        ("check tls_ca", {**plain, "tls_ca": files / "stranger.pem"}),
+        ("check tls_ca", {**plain, "tls_ca": None, "tls": True}),
+        ("host names", {**plain, "brokers": by_name}),
+        ("TLS|tls_cert", {**mutual, "tls_cert": None, "tls_key": None}),
+        ("expect TLS or SASL", {"brokers": plain["brokers"]}),
+        ("expect TLS or SASL", {"brokers": plain["brokers"], "tls_ca": files / "ca.pem"}),
+    ]
+    with ThreadPoolExecutor(len(refused)) as pool:  # each waits for its timeout
+        attempts = [(reason, pool.submit(start, client, given)) for reason, given in refused]
+    for reason, attempt in attempts:
+        code, _, said = attempt.result()
+        assert code == 1
+        assert re.fullmatch(f"streamer: cannot connect to Kafka at .*({reason}).*\n", said)
+        assert "horse" not in said
+
+
+@each_client
+def test_a_key_with_the_wrong_password_is_a_wrong_setting(ways, client):
+    settings = KafkaSettings(client=client, **{**ways["certificate"], "tls_key_password": "wrong"})
+    with pytest.raises(ConfigError, match="key"):
+        client_for(settings).admin()
+
+
+@each_client
+def test_the_documented_rights_suffice_and_a_missing_topic_is_spelled_out(secured, ways, client):
+    limited = {**ways["plain"], "sasl_username": "limited"}
+    with Cluster(secured.address, client) as cluster, Group(cluster) as group:
+        names = group.names
+        group.produce([*pumps(1000, probes={900}), b"rubbish"])
+        grant(cluster, "GROUP", names.group_id, "READ")
+        grant(cluster, "TOPIC", group.topic, "READ")
+        for topic in (names.alerts_topic, names.dead_letters):
+            grant(cluster, "TOPIC", cluster.topic(name=topic), "WRITE")
+        grant(cluster, "TOPIC", cluster.topic(name=names.commands_topic), "READ")
+        grant(cluster, "TOPIC", names.state_topic, "READ", "WRITE")
+        flags = ["--from-beginning", "--brokers", limited.pop("brokers")]
+
+        refused = group.process(*flags, variables=as_variables(limited))
+        assert refused.process.wait(120) == 1
+        said = refused.log[-1]["message"]
+        assert f"--create --topic {names.state_topic} --partitions 4 --config cleanup" in said
+
+        cluster.topic(4, names.state_topic, {"cleanup.policy": "compact"})
+        worker = group.process(*flags, variables=as_variables(limited))
+        worker.until(group.caught_up)
+        worker.until_ready()
+        assert worker.end() == 0
+        assert opened_at(group.events()) == [900]
+        state = b"".join(message.value or b"" for message in cluster.read(names.state_topic))
+        assert PASSWORD not in worker.describe() + state.decode("latin-1")
