@@ -9,15 +9,15 @@ MIN_WARMUP = 20
 
 
 class Role(StrEnum):
-    """What a field is to the detector. Only the first three are scored."""
+    """What a field is to the detector. The first four are scored."""
 
     MEASUREMENT = "measurement"
     CATEGORY = "category"
     COUNTER = "counter"
+    CONSTANT = "constant"
     TIMESTAMP = "timestamp"
     IDENTIFIER = "identifier"
     TEXT = "text"
-    CONSTANT = "constant"
     EMPTY = "empty"
     IGNORED = "ignored"
 
@@ -61,8 +61,8 @@ class DetectorSettings(BaseModel):
     lasting_records: int | None = Field(
         None,
         ge=MIN_WARMUP,
-        description="Records after which a change counts as lasting. Default: one warm-up, "
-        "and at least 2,000.",
+        description="Records after which a change counts as lasting. "
+        "Default: one and a half warm-ups.",
     )
     lasting_seconds: float = Field(
         3600, ge=0, description="Event time that a lasting change must also span."

@@ -1,10 +1,11 @@
 """Dicts, tables and arrays to a Batch."""
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from itertools import starmap
+from itertools import chain, islice, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -17,29 +18,43 @@ MAX_DEPTH = 32
 MAX_FIELDS = 2000
 MAX_ARRAY = 64  # a longer array is a payload, not a handful of readings
 EXACT_INTEGER = 2**53
+_CHUNK = 2048
 
 _PLAIN = frozenset({bool, int, float, str, type(None)})
+_TEXT = frozenset({str})
 _NUMBER = frozenset({int, float, type(None)})
 
 
-def to_batch(records: Any) -> Batch:
+def to_batches(records: Any) -> list[Batch]:
     """Read dicts, a pandas, polars or Arrow table, or a 2-D array with fields x0, x1, ..."""
     if isinstance(records, Batch):
-        return records
+        return [records]
     if isinstance(records, np.ndarray):
-        return _from_array(records)
+        return [_from_array(records)]
     if hasattr(records, "iloc") and hasattr(records, "columns"):
-        return _from_pandas(records)
+        return [_from_pandas(records)]
     if hasattr(records, "__arrow_c_stream__"):
-        return from_arrow(records)
+        return [from_arrow(records)]
     if isinstance(records, Mapping | str | bytes) or not isinstance(records, Iterable):
         raise RecordError(
             f"expected a list of dicts, a table or a 2-D array, not {type(records).__name__}"
         )
-    rows = list(records)
-    if rows and isinstance(rows[0], list | tuple | np.ndarray):
-        return from_dicts([{f"x{i}": value for i, value in enumerate(row)} for row in rows])
-    return from_dicts(rows)
+    remaining = iter(records)
+    chunks = iter(lambda: list(islice(remaining, _CHUNK)), [])
+    return [batch for chunk in chunks for batch in _narrow_batches(chunk)]
+
+
+def _narrow_batches(rows: list[Any]) -> Iterator[Batch]:
+    """Records that each bring new field names are cut into batches within the limit."""
+    if isinstance(rows[0], list | tuple | np.ndarray):
+        rows = [{f"x{index}": value for index, value in enumerate(row)} for row in rows]
+    try:
+        yield from_dicts(rows)
+    except RecordError:
+        if len(rows) == 1:
+            raise
+        yield from _narrow_batches(rows[: len(rows) // 2])
+        yield from _narrow_batches(rows[len(rows) // 2 :])
 
 
 def flatten(record: Any) -> dict[str, Cell]:
@@ -50,6 +65,9 @@ def flatten(record: Any) -> dict[str, Cell]:
     """
     if not isinstance(record, Mapping):
         raise RecordError(f"a record must be an object of fields, not {type(record).__name__}")
+    is_flat = type(record) is dict and _PLAIN.issuperset(map(type, record.values()))
+    if is_flat and _TEXT.issuperset(map(type, record)) and len(record) <= MAX_FIELDS:
+        return record  # type: ignore[return-value]
     flat: dict[str, Cell] = {}
     _add_leaves(flat, "", record.items(), 1)
     return flat
@@ -61,10 +79,20 @@ def from_dicts(records: Sequence[Any]) -> Batch:
     if batch is not None:
         return batch
     flat = [flatten(record) for record in records]
-    names = dict.fromkeys(name for record in flat for name in record)
-    if len(names) > MAX_FIELDS:
+    counts = Counter(chain.from_iterable(flat))
+    if len(counts) > MAX_FIELDS:
         raise RecordError(f"the records have more than {MAX_FIELDS} different fields")
-    return from_columns({name: [record.get(name) for record in flat] for name in names}, len(flat))
+    rare = {name for name, count in counts.items() if count * 16 < len(flat)}
+    columns: dict[str, Any] = {
+        name: np.full(len(flat), np.nan) if name in rare else [each.get(name) for each in flat]
+        for name in counts
+    }
+    for row, record in enumerate(flat if rare else ()):
+        for name in rare.intersection(record):
+            if not _is_exact_number(record[name]):
+                columns[name] = columns[name].astype(object, copy=False)
+            columns[name][row] = record[name]
+    return from_columns(columns, len(flat))
 
 
 def from_columns(columns: Mapping[str, Column | Sequence[Cell]], size: int) -> Batch:

@@ -69,6 +69,7 @@ class Status:
     unscored_records: int  # held no scored field, or were of one record type too many
     flagged_records: int
     bad_values: int  # not finite, or text where a number belongs
+    missing_values: int
     late_records: int
     wild_times: int
     entities: int

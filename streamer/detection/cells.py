@@ -1,0 +1,97 @@
+"""What one value means as a number, a label or a time, however it was spelled."""
+
+import math
+import unicodedata
+from datetime import UTC, datetime
+from functools import lru_cache
+
+import numpy as np
+
+from streamer.detection.batch import Cell, Column
+from streamer.detection.records import EXACT_INTEGER
+from streamer.stats.compiled import Floats
+
+MAX_LABEL = 256  # characters
+_WORDS: dict[str, Cell] = {"true": True, "false": False}
+_WORDS |= dict.fromkeys(["", "na", "n/a", "#n/a", "null", "nan"])
+_LAST_SECOND = 2.5e11  # of the years that a datetime can hold
+
+
+def number(cell: Cell) -> float:
+    """NaN if the value is missing, and infinite if it is no number.
+
+    >>> number("2.5"), number(None), number("broken")
+    (2.5, nan, inf)
+    """
+    try:
+        return math.nan if cell is None or cell == "" else float(cell)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+def numbers(column: Column) -> Floats:
+    try:
+        return column.astype(np.float64, copy=False)
+    except (ValueError, OverflowError):
+        return np.fromiter(map(number, column), np.float64, len(column))
+
+
+def label(cell: Cell) -> Cell:
+    """The value as a category, or None if it is missing.
+
+    >>> label("200"), label(200.0), label(" TRUE"), label("n/a"), label("007")
+    (200, 200, True, None, '007')
+    """
+    if isinstance(cell, str):
+        return _text_label(cell[:MAX_LABEL])
+    if isinstance(cell, float):
+        if not math.isfinite(cell):
+            return None
+        return int(cell) if cell.is_integer() and abs(cell) < EXACT_INTEGER else float(cell)
+    if isinstance(cell, int) and abs(cell) >= 2**63:
+        return number(cell) if abs(cell) >= 2**256 else str(cell)
+    return cell
+
+
+@lru_cache(maxsize=1 << 14)
+def _text_label(text: str) -> Cell:
+    text = unicodedata.normalize("NFC", text.strip()).encode(errors="replace").decode()
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    digits = text.removeprefix("-")
+    if digits.isascii() and digits.isdigit():
+        return label(int(text)) if text == str(int(text)) else text
+    return label(value) if "." in text and math.isfinite(value := number(text)) else text
+
+
+def name_of(cell: Cell | bytes) -> str:
+    """The value as the name of an entity or a record type. Empty if it is missing."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
+    if isinstance(cell, str):
+        return cell[:MAX_LABEL].strip().encode(errors="replace").decode()
+    return "" if (found := label(cell)) is None else str(found)
+
+
+def second(cell: Cell) -> float:
+    """The number in a cell, or the epoch seconds of its ISO 8601 time. No zone means UTC."""
+    if isinstance(cell, str) and cell[4:5] == "-":
+        try:
+            moment = datetime.fromisoformat(cell)
+        except ValueError:
+            return math.nan
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return number(cell)
+
+
+def seconds(column: Column) -> Floats:
+    """Epoch seconds or NaN. A number's size tells seconds from milli-, micro- and nanoseconds."""
+    if column.dtype == object:
+        column = np.fromiter(map(second, column), np.float64, len(column))
+    size = np.abs(column)
+    times = column / np.where(size < 1e14, np.where(size < 1e11, 1, 1e3), np.where(size < 1e17, 1e6, 1e9))
+    return np.where(np.abs(times) < _LAST_SECOND, times, np.nan)
+
+
+def moment(time: float) -> datetime | None:
+    return datetime.fromtimestamp(time, UTC) if -6e10 < time < _LAST_SECOND else None

@@ -1,0 +1,235 @@
+"""Everything that is learned from one window, and the order in which it is learned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamer.stats import categories, daily, merit, scales
+from streamer.stats.compiled import Array, Floats
+from streamer.stats.densities import Densities, Window, learn_densities
+from streamer.stats.lanes import WIDTH
+from streamer.stats.mixture import SLOTS
+from streamer.stats.monitor import Yardstick, measure
+from streamer.stats.preparation import (
+    AMOUNT,
+    CATEGORY,
+    COUNTER,
+    DAY,
+    EFFECT,
+    NUMBER,
+    SLOTS_PER_DAY,
+    TRACK,
+    Layout,
+    blank_points,
+    prepare_all,
+)
+from streamer.stats.robust import means
+from streamer.stats.structure import Structure, learn_structure
+
+_CATEGORY_FLOOR = 0.01
+_OWN_WINDOW = 50  # an entity with this many rows takes its level from the window alone
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A window of encoded records, in order."""
+
+    fields: Array  # FIELD, with kind, kinds and novelty filled in
+    is_known: Array  # per field: it was learned before, and keeps its rate's unit and its knee
+    values: Floats  # (rows, fields)
+    times: Floats
+    entities: Array  # small whole numbers
+    repairs: Floats  # (rows, fields) amounts to use in place of the true ones, or NaN
+    tracks: Array  # (entities, fields) TRACK: the levels known from before
+    diary: daily.Diary | None  # from before, too
+
+
+@dataclass(frozen=True)
+class Baseline:
+    layout: Layout
+    densities: Densities
+    yardstick: Yardstick
+    follows_time: Array  # per field
+    strength: Floats
+    sufficiency: Floats
+
+
+@dataclass(frozen=True)
+class Learned:
+    baseline: Baseline
+    structure: Structure
+    tracks: Array  # the entities as the window leaves them
+    shift: Floats  # how far the levels known from before have moved
+    diary: daily.Diary
+    amounts: Floats  # (rows, fields)
+
+
+def learn_baseline(rows: Rows) -> Learned:
+    fields, entities = rows.fields.copy(), rows.entities
+    is_category = fields["kind"] == CATEGORY
+    width = -(-len(fields) // WIDTH) * WIDTH
+    amounts, last = _amounts(fields, rows, width)
+    scales.fit_stuck(fields, amounts, entities)
+
+    numbers = np.where(is_category, np.nan, amounts)
+    fields["knee"] = np.where(rows.is_known, fields["knee"], scales.find_knees(numbers, entities))
+    bent = fields["knee"] > 0
+    numbers[:, bent] = np.arcsinh(numbers[:, bent] / fields["knee"][bent])
+    diary = rows.diary or _first_diary(numbers, rows)
+    profile, follows_time = daily.find_profile(diary)
+    profile *= scales.with_related(follows_time, numbers)
+    slots = np.nan_to_num(rows.times % DAY / DAY * SLOTS_PER_DAY).astype(np.intp) % SLOTS_PER_DAY
+    numbers -= profile[slots] * np.isfinite(rows.times)[:, None]
+
+    tracks, shift = _carried_levels(rows.tracks, numbers, entities)
+    fields["has_levels"] |= scales.find_levels(numbers, entities)
+    floors, rests = scales.fit_scales(fields, numbers, entities, tracks)
+    plain = fields.copy()
+    plain["kind"] = NUMBER
+    plain_layout = Layout(plain, np.zeros(0, EFFECT), np.zeros(0, np.float32), profile)
+    masked = np.where(is_category, np.nan, amounts)
+    points = prepare_all(plain_layout, masked, rows.times, entities, tracks, width)[0]
+    for name in ("last", "last_time", "run"):
+        tracks[name] = last[name]
+
+    kept = _telling_rows(points[:, : len(fields)], amounts, is_category)
+    table = np.where(is_category, amounts, points[:, : len(fields)])[kept]
+    table[:, is_category] = np.where(table[:, is_category] < 0, np.nan, table[:, is_category])
+    in_order = np.argsort(entities[kept], kind="stable")
+    structure = learn_structure(table[in_order], is_category)
+    layout, points, columns = _lay_out(fields, profile, table, structure.members, width)
+
+    column_floors = np.full(points.shape[1], scales.LEAST_VARIANCE)
+    column_floors[: len(fields)] = np.where(is_category, _CATEGORY_FLOOR, floors)
+    column_floors[width] = 1
+    is_discrete = np.zeros(points.shape[1], np.int8)
+    is_discrete[: len(fields)] = np.where(is_category, 2, rests)
+    is_discrete[width + 2 :] = 2
+    states = _rare_states(amounts[kept], is_category, rests)
+    window = Window(points, entities[kept], len(fields), is_discrete, states)
+    densities, held_out = learn_densities(window, columns, column_floors)
+    baseline = Baseline(
+        layout,
+        densities,
+        measure(densities.groups, points, len(fields)),
+        follows_time,
+        *_merits(densities.groups, points, held_out, structure),
+    )
+    return Learned(baseline, structure, tracks, shift, diary, amounts)
+
+
+def _amounts(fields: Array, rows: Rows, width: int) -> tuple[Floats, Array]:
+    """The values with counters as rates, and the tracks that this leaves. Chooses the rates' unit."""
+
+    def with_rates(per_second: Array | bool) -> tuple[Floats, Array]:
+        fields["per_second"] = per_second
+        plain = np.zeros_like(fields)
+        plain["kind"] = np.where(fields["kind"] == COUNTER, COUNTER, NUMBER)
+        plain["per_second"], plain["scale"] = per_second, 1
+        profile = np.zeros((SLOTS_PER_DAY, len(fields)))
+        layout = Layout(plain, np.zeros(0, EFFECT), np.zeros(0, np.float32), profile)
+        tracks = np.zeros(rows.tracks.shape, TRACK)
+        notes = prepare_all(layout, rows.values, rows.times, rows.entities, tracks, width)[1]
+        return notes[:, AMOUNT], tracks
+
+    per_second = fields["per_second"].copy()
+    if (is_open := (fields["kind"] == COUNTER) & ~rows.is_known).any():
+        steadier = scales.steadier_per_second(with_rates(True)[0], with_rates(False)[0])
+        per_second[is_open] = steadier[is_open]
+    amounts, tracks = with_rates(per_second)
+    return np.where(np.isnan(rows.repairs), amounts, rows.repairs), tracks
+
+
+def _first_diary(numbers: Floats, rows: Rows) -> daily.Diary:
+    diary = daily.blank_diary(numbers.shape[1])
+    if np.isfinite(rows.times).any():
+        inside = scales.within_entities(numbers, rows.entities)
+        daily.write(diary, rows.times, inside, float(np.nanmax(rows.times)))
+    return diary
+
+
+def _carried_levels(known: Array, numbers: Floats, entities: Array) -> tuple[Array, Floats]:
+    """Keep the levels of entities that the window shows too little of, moved as the fleet moved."""
+    tracks = np.zeros(known.shape, TRACK)
+    shift = means(np.where(known["count"][entities] > 0, numbers - known["level"][entities], np.nan))
+    is_thin = np.bincount(entities, minlength=len(known))[:, None] < _OWN_WINDOW
+    tracks["count"] = known["count"] * is_thin
+    tracks["level"] = (known["level"] + shift) * (tracks["count"] > 0)
+    return tracks, shift
+
+
+def _telling_rows(points: Array, amounts: Floats, is_category: Array) -> Array:
+    """Leave out each entity's first record, and a record repeated over and over."""
+    is_first = (np.isnan(points) & ~np.isnan(amounts))[:, ~is_category].any(axis=1)
+    changed = np.append(True, (np.nan_to_num(np.diff(amounts, axis=0)) != 0).any(axis=1))
+    index = np.arange(len(points))
+    is_echo = index - np.maximum.accumulate(index * changed) >= 8
+    for kept in (~is_first & ~is_echo, ~is_first):
+        if kept.sum() >= max(len(points) / 50, 15) and (kept.mean() > 0.1 or not is_echo.any()):
+            return np.asarray(kept)
+    return np.ones(len(points), bool)
+
+
+def _lay_out(
+    fields: Array, profile: Floats, table: Floats, members: list[list[int]], width: int
+) -> tuple[Layout, Array, Array]:
+    """Place the categories. Returns the layout, the window's points and each subspace's columns."""
+    kinds = fields["kinds"]
+    own, tables = table.copy(), [np.zeros(0)]
+    for field in np.flatnonzero(kinds):
+        neighbours = [
+            categories.indicators(table[:, m], kinds[m]) if kinds[m] else table[:, [m]]
+            for m in members[field]
+        ]
+        near = np.hstack([table[:, :0], *neighbours])
+        fields["table"][field] = sum(map(len, tables))
+        tables.append(categories.positions(table[:, field], kinds[field], near))
+        own[:, field] = categories.look_up(tables[-1], table[:, field])
+        tables.append(categories.rarities(table[:, field], kinds[field]))
+
+    effects, extra = [], []
+    columns = np.full((width, SLOTS), width, np.int32)
+    columns[:, -1] = np.arange(width)
+    for field, chosen in enumerate(members):
+        columns[field, : len(chosen)] = chosen
+        near = own[:, chosen]
+        for slot, member in enumerate(chosen):
+            if kinds[member]:
+                others = np.delete(near, slot, axis=1)
+                effect = categories.effects(table[:, member], kinds[member], own[:, field], others)
+                near[:, slot] = categories.look_up(effect, table[:, member])
+                columns[field, slot] = width + 2 + len(effects)
+                effects.append((member, sum(map(len, tables))))
+                tables.append(effect)
+                extra.append(near[:, slot])
+    points = blank_points(len(table), width, len(effects))
+    points[:, : len(fields)] = own
+    points[:, width + 2 :] = np.reshape(extra, (len(effects), len(table))).T
+    flat = np.concatenate(tables).astype(np.float32)
+    return Layout(fields, np.array(effects, EFFECT), flat, profile), points, columns
+
+
+def _rare_states(amounts: Floats, is_category: Array, rests: Array) -> Array:
+    """Per discrete field: the rows in which it is in a rare state that recurs."""
+    states = np.zeros((len(amounts), 0), bool)
+    for field in np.flatnonzero(is_category | rests):
+        column = amounts[:, field]
+        distinct, code, counts = np.unique(column, return_inverse=True, return_counts=True)
+        if not is_category[field]:
+            code = (code != counts.argmax()).astype(np.intp)
+            counts = np.bincount(code)
+        is_rare = (counts >= 3) & (counts < 0.03 * len(column))
+        states = np.column_stack([states, is_rare[code] & ~np.isnan(column)])
+    return states
+
+
+def _merits(
+    groups: Array, points: Array, held_out: Array, structure: Structure
+) -> tuple[Floats, Floats]:
+    fields = len(structure.members)
+    sizes = np.zeros(len(groups) * WIDTH, np.int64)
+    for field in range(fields):
+        sizes[field] = len(structure.sources.get(field) or structure.graph.blanket(field))
+    usable = np.array([field not in structure.sources for field in range(fields)])
+    strength = merit.strengths(groups, points, held_out)[:fields] * (sizes[:fields] > 0)
+    return strength, merit.sufficiencies(groups, points, sizes, usable)

@@ -1,0 +1,91 @@
+"""What the time of day adds to each field, from a diary of the last days.
+
+The diary holds one mean per field, five-minute slot and day, so its size does not depend on the
+stream's pace, and a busy hour does not crowd out the night.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.stats.compiled import Array, Floats, kernel
+from streamer.stats.preparation import DAY, SLOTS_PER_DAY
+from streamer.stats.robust import means
+
+DAYS = 8
+_LEAST_DAYS = 3  # what happened twice may be chance
+
+
+class Diary(NamedTuple):
+    day: Array  # (DAYS, SLOTS_PER_DAY) the day that each cell is of
+    count: Array  # (DAYS, SLOTS_PER_DAY, fields)
+    mean: Floats
+
+
+def blank_diary(fields: int) -> Diary:
+    shape = (DAYS, SLOTS_PER_DAY, fields)
+    return Diary(np.zeros(shape[:2], np.int64), np.zeros(shape, np.float32), np.zeros(shape))
+
+
+@kernel
+def write(diary: Diary, times: Floats, values: Floats, now: float) -> None:
+    for row, time in enumerate(times):
+        if not now - (DAYS - 1) * DAY < time < now + DAY:
+            continue
+        day, slot = int(time // DAY), int(time % DAY / DAY * SLOTS_PER_DAY) % SLOTS_PER_DAY
+        count, mean = diary.count[day % DAYS, slot], diary.mean[day % DAYS, slot]
+        if diary.day[day % DAYS, slot] != day:
+            diary.day[day % DAYS, slot] = day
+            for field in range(len(count)):
+                count[field] = mean[field] = 0
+        for field, value in enumerate(values[row]):
+            if not np.isnan(value):
+                count[field] += 1
+                mean[field] += (value - mean[field]) / count[field]
+
+
+def find_profile(diary: Diary) -> tuple[Floats, Array]:
+    """(SLOTS_PER_DAY, fields) additions, and which fields clearly follow the time of day."""
+    fields = diary.mean.shape[2]
+    profile, follows = np.zeros((SLOTS_PER_DAY, fields)), np.zeros(fields, bool)
+    if len(np.unique(diary.day[diary.count.any(axis=2)])) < _LEAST_DAYS:
+        return profile, follows
+    cells = np.where(diary.count > 0, diary.mean, np.nan)
+    # Each day is taken around its own mean, so that a lasting change is no pattern.
+    by_day = cells.reshape(-1, fields).copy()
+    for day in np.unique(diary.day):
+        rows = diary.day.ravel() == day
+        by_day[rows] -= means(by_day[rows]) if rows.sum() > 0.9 * SLOTS_PER_DAY else means(cells.reshape(-1, fields))
+    cells = by_day.reshape(cells.shape)
+    for width in (12, 1):  # hours first, then the slots that stand out from their hour
+        rest = (cells - profile).reshape(DAYS, -1, width, fields)
+        present = ~np.isnan(rest).all(axis=2)
+        found, is_clear = _recurring(np.where(present, means(np.moveaxis(rest, 2, 0)), np.nan))
+        is_cycle = is_clear.mean(axis=0) > 0.25
+        if width > 1 and is_cycle.any():
+            hours = (np.arange(24) + 0.5) * width - 0.5
+            slots = np.arange(SLOTS_PER_DAY)
+            curves = [np.interp(slots, hours, hourly, period=SLOTS_PER_DAY) for hourly in found.T]
+            profile += np.column_stack(curves)
+            follows |= is_cycle
+        elif width == 1:
+            # All fields of a slot move together or not at all, which keeps their relations.
+            profile += found * is_clear.any(axis=1, keepdims=True)
+            follows |= is_clear.any(axis=0)
+    return profile, follows
+
+
+def _recurring(cells: Floats) -> tuple[Floats, Array]:
+    """The mean over days of (days, slots, fields), and where it stands clear of chance."""
+    days = (~np.isnan(cells)).sum(axis=0)
+    scatter = np.abs(cells - means(cells))
+    noise = 1.5 * means(np.where(days > 1, scatter, np.nan).reshape(-1, cells.shape[2])) + 1e-12
+    # One odd day, such as an incident, is left out of each slot.
+    oddness = np.nan_to_num(scatter / noise).max(axis=2)
+    is_odd = (oddness == oddness.max(axis=0)) & (oddness > 4)
+    kept = np.where(is_odd[:, :, None], np.nan, cells)
+    mean, count = means(kept), (~np.isnan(kept)).sum(axis=0)
+    own_noise = np.sqrt(means((kept - mean) ** 2))
+    error = np.maximum(noise, own_noise) / np.sqrt(np.maximum(count, 1))
+    limit = 5 if cells.shape[1] > 24 else 3.5
+    return mean, (count >= _LEAST_DAYS) & (np.abs(mean) > limit * error)
