@@ -47,14 +47,14 @@ def run(
 
 
 def _stop_on_signals(stop: Event) -> None:
-    """The first signal asks. A second, or a client that hangs, ends the process like a crash."""
+    """A signal asks. A second Ctrl-C, or a client that hangs, ends the process like a crash."""
 
     def give_up() -> None:
         log.warning("stopping at once; the next owner repeats some events")
         os._exit(1)
 
-    def on_signal(*_: object) -> None:
-        if stop.is_set():
+    def on_signal(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
             give_up()
         stop.set()
         timer = Timer(GRACE_SECONDS, give_up)

@@ -24,13 +24,14 @@ if TYPE_CHECKING:
 Series = tuple[str, str]  # a metric's name, and the value of its own label if it has one
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
-SCORED_ROLES = (Role.MEASUREMENT, Role.CATEGORY, Role.COUNTER)
+SCORED_ROLES = (Role.MEASUREMENT, Role.CATEGORY, Role.COUNTER, Role.CONSTANT)
 # Names that end in `_total` are counters. No label takes its values from the data.
 OF_PARTITION = {
     "records_total": "Records and unreadable messages, by what became of them.",
     "flagged_records_total": "Records whose p-value was at most the false alarm rate.",
     "events_total": "Events raised.",
     "bad_values_total": "Values that were not finite, or were text where a number belongs.",
+    "missing_values_total": "Values of scored fields that were null or absent.",
     "late_records_total": "Records that arrived out of time order.",
     "wild_times_total": "Records dated too far from the others to be believed.",
     "evictions_total": "Entities forgotten to stay within max_entities.",
@@ -176,6 +177,7 @@ def _totals(status: Status) -> dict[Series, int]:
         ("records_total", "unscored"): status.unscored_records,
         ("flagged_records_total", ""): status.flagged_records,
         ("bad_values_total", ""): status.bad_values,
+        ("missing_values_total", ""): status.missing_values,
         ("late_records_total", ""): status.late_records,
         ("wild_times_total", ""): status.wild_times,
         ("evictions_total", ""): status.evictions,

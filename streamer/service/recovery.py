@@ -14,7 +14,7 @@ from streamer.detector import Detector
 from streamer.errors import ConfigError, NewerFormatError, SnapshotError
 from streamer.service.bookkeeper import Bookkeeper
 from streamer.service.documents import FirstStart, Ledger, Snapshot, Step
-from streamer.service.logs import about, log
+from streamer.service.logs import about
 from streamer.service.state_topic import StateTopic
 
 BACKLOG_WARMUPS = 10
@@ -35,7 +35,6 @@ def settle_first_starts(
     for topic, start in proposed.items():
         if not state.find(f"start/{topic}/", FirstStart):
             state.put(f"start/{topic}/{uuid.uuid4().hex}", start)
-            log.info("first start on %s: %d earlier offsets raise no alert", topic, sum(start.ends))
     state.refresh()
     return {
         topic: next(iter(state.find(f"start/{topic}/", FirstStart).values()), start)

@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import TypeVar
 from zlib import crc32
 
-from streamer.connectors.kafka.seam import Admin, Consumer, NewTopic, Outgoing, Partition
+from streamer.connectors.kafka.seam import Admin, Consumer, NewTopic, Outgoing, Partition, Topic
 from streamer.connectors.kafka.topics import ensure_topic, read_messages
 from streamer.errors import ConfigError, NewerFormatError, SnapshotError
 from streamer.service.documents import VERSION, Document, Snapshot
@@ -21,13 +21,14 @@ CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20)}
 D = TypeVar("D", bound=Document)
 
 
-def prepare_state_topic(admin: Admin, name: str) -> None:
+def prepare_state_topic(admin: Admin, name: str) -> Topic:
     """Make the topic, or check that the one there will not lose what we save."""
     topic = ensure_topic(admin, NewTopic(name, PARTITIONS, CONFIG))
     if topic.partitions < 2:
         raise ConfigError(f"topic {name} needs at least 2 partitions; give it {PARTITIONS}")
     if admin.cleanup_policy(name) not in (None, "compact"):
         raise ConfigError(f"topic {name} would let snapshots expire; set cleanup.policy=compact")
+    return topic
 
 
 class StateTopic:
@@ -44,7 +45,7 @@ class StateTopic:
 
     def refresh(self) -> None:
         """Read the documents written since the last call."""
-        topic = ensure_topic(self._admin, NewTopic(self._name, PARTITIONS, CONFIG))
+        topic = self._admin.describe(self._name) or prepare_state_topic(self._admin, self._name)
         self._chunk_partitions = max(1, topic.partitions - 1)
         if topic.id != self._topic_id:
             self._topic_id, self._read_to, self._documents = topic.id, 0, {}

@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from tests.connectors.formats.conftest import registry  # noqa: F401
 from tests.service.cluster import Cluster
 from tests.service.workers import Group
 

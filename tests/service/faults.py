@@ -31,6 +31,12 @@ FLAGS = [
     "--snapshot-seconds=2",
     f"--kafka-options=session.timeout.ms={SESSION_SECONDS * 1000},heartbeat.interval.ms=300",
 ]
+EAGER_COMPACTION = {
+    "cleanup.policy": "compact",
+    "segment.ms": "2000",
+    "min.cleanable.dirty.ratio": "0.01",
+    "delete.retention.ms": "5000",
+}
 FAULTS = ["kill", "join", "freeze", "stop", "restart broker"]
 
 
@@ -106,6 +112,7 @@ class Storm:
 def weather(broker, client, faults, seed):
     """Suffer the faults, then compare with an undisturbed worker on the same topic."""
     with Cluster(broker.address, client) as cluster, Group(cluster, PARTITIONS) as group:
+        cluster.topic(4, group.names.state_topic, EAGER_COMPACTION)
         with ThreadPoolExecutor(1) as thread:
             stop = Event()
             feeding = thread.submit(feed, broker.address, group.topic, stop)

@@ -9,10 +9,12 @@ import pytest
 from kafka.admin import ConfigResource
 
 from streamer import Detector
+from streamer.connectors.formats import FormatSettings
 from streamer.errors import ConfigError, InputError
 from streamer.service import reporter
 from streamer.service.stream import Stream
 from tests.broker import free_port
+from tests.connectors.formats.producers import READING, avro, framed
 from tests.service.cluster import wait_for
 from tests.service.pumps import WARMUP, by_id, opened_at, pumps, unbroken
 from tests.service.workers import Group, finished
@@ -135,6 +137,19 @@ def test_while_publishing_fails_nothing_is_committed_and_then_it_resumes(group):
     assert by_id(group.events()) == by_id(unbroken(cluster, group.topic)[0])
 
 
+def test_a_registry_outage_pauses_and_rejects_nothing(group, registry):
+    registry.failure = (503, "")
+    readings = [{name: it[name] for name in ("load", "temp", "mode")} for it in pumps(100)]
+    group.produce([framed(1, avro(READING, {**it, "load": int(it["load"])})) for it in readings])
+    with group.worker(formats=FormatSettings(schema_registry=registry.url)) as worker:
+        worker.until_unready("503")
+        assert not group.caught_up()
+        registry.failure = None
+        worker.until(lambda: worker.metric("records_total", outcome="warmup") == 100)
+        worker.until_ready()
+    assert group.cluster.read(group.names.dead_letters) == []
+
+
 def test_a_stalled_loop_fails_the_health_check(group, monkeypatch):
     monkeypatch.setattr(reporter, "STALL_SECONDS", 1.5)
     with group.worker() as worker:
@@ -158,7 +173,7 @@ def test_a_stream_with_nothing_to_score_ends_the_worker(group):
 
 def test_a_state_topic_that_would_expire_is_refused(group):
     group.cluster.topic(2, group.names.state_topic)
-    with pytest.raises(ConfigError, match="cleanup.policy=compact"), group.worker() as worker:
+    with pytest.raises(ConfigError, match="policy=compact"), group.worker() as worker:
         wait_for(worker.job.done)
 
 

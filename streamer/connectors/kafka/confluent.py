@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
@@ -19,6 +19,7 @@ from streamer.connectors.kafka.settings import KafkaSettings
 from streamer.errors import ConfigError, TransportError
 
 POLL_MESSAGES = 10_000
+MOST_COMPLAINTS = 20
 TOKEN_SECONDS = 300  # how often a token's file is read again
 CONSUMING = {
     "enable.auto.commit": False,
@@ -55,7 +56,7 @@ class ConfluentClient:
         complaints: list[str] = []
 
         def note(error: KafkaError) -> None:
-            if not complaints and error.code() != KafkaError._ALL_BROKERS_DOWN:
+            if len(complaints) < MOST_COMPLAINTS:  # it is called for as long as the client lives
                 complaints.append(error.str())
 
         client = self._connect(admin.AdminClient, {"error_cb": note})
@@ -63,9 +64,9 @@ class ConfluentClient:
             client.describe_cluster(request_timeout=seam.CONNECT_SECONDS).result()
         except KafkaException as error:
             client.poll(0)
-            cause = complaints[0] if complaints else error.args[0].str()
-            raise seam.cannot_connect(self._settings.addresses, cause) from error
-        return _Admin(client)
+            complaints.append(error.args[0].str())
+            raise seam.cannot_connect(self._settings.addresses, complaints) from error
+        return _Admin(client, partial(self._connect, admin.AdminClient, {}))
 
     def producer(self) -> "_Producer":
         options = {
@@ -130,17 +131,18 @@ def _attempt(action: str, *harmless: int) -> Iterator[None]:
 
 
 class _Admin:
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    def __init__(self, client: Any, reconnect: Callable[[], Any]) -> None:
+        self._client, self._reconnect = client, reconnect
 
-    def _ask(self, method: Any, question: Any, **options: Any) -> dict[Any, Any]:
-        self._client.poll(0)  # serves the token's renewal, and drains the log
-        futures = method(question, request_timeout=seam.REQUEST_SECONDS, **options)
+    def _ask(self, method: str, question: Any, **options: Any) -> dict[Any, Any]:
+        client = self._client  # held until it has answered, should another thread replace it
+        client.poll(0)  # serves the token's renewal, and drains the log
+        futures = getattr(client, method)(question, request_timeout=seam.REQUEST_SECONDS, **options)
         return {key: future.result() for key, future in futures.items()}
 
     def describe(self, topic: str) -> Topic | None:
         with _attempt(f"look up topic {topic}", KafkaError.UNKNOWN_TOPIC_OR_PART):
-            found = self._ask(self._client.describe_topics, confluent.TopicCollection([topic]))
+            found = self._ask("describe_topics", confluent.TopicCollection([topic]))
             halves = found[topic].topic_id
             high, low = halves.get_most_significant_bits(), halves.get_least_significant_bits()
             topic_id = uuid.UUID(int=(high % 2**64) << 64 | low % 2**64)
@@ -150,12 +152,12 @@ class _Admin:
     def create(self, topic: seam.NewTopic) -> None:
         wanted = admin.NewTopic(topic.name, topic.partitions, config=dict(topic.config))
         with _attempt(f"create topic {topic.name}", KafkaError.TOPIC_ALREADY_EXISTS):
-            self._ask(self._client.create_topics, [wanted])
+            self._ask("create_topics", [wanted])
 
     def cleanup_policy(self, topic: str) -> str | None:
         resource = admin.ConfigResource(admin.ResourceType.TOPIC, topic)
         with _attempt(f"look up topic {topic}", KafkaError.TOPIC_AUTHORIZATION_FAILED):
-            found = self._ask(self._client.describe_configs, [resource])
+            found = self._ask("describe_configs", [resource])
             return str(found[resource]["cleanup.policy"].value)
         return None
 
@@ -167,7 +169,12 @@ class _Admin:
         wanted = {TopicPartition(*partition): spec for partition in partitions}
         isolation = confluent.IsolationLevel.READ_COMMITTED
         with _attempt("look up offsets"):
-            found = self._ask(self._client.list_offsets, wanted, isolation_level=isolation)
+            try:
+                found = self._ask("list_offsets", wanted, isolation_level=isolation)
+            except KafkaException:
+                # After a change of leader, the client goes on asking the one that it remembers.
+                self._client = self._reconnect()
+                found = self._ask("list_offsets", wanted, isolation_level=isolation)
         return {_ours(partition): place.offset for partition, place in found.items()}
 
     def close(self) -> None:
@@ -307,5 +314,12 @@ def _columns(rows: Sequence[Any]) -> Messages:
         [row.timestamp()[1] for row in rows],
         [row.key() for row in rows],
         [row.value() for row in rows],
-        lambda index: rows[index].headers(),
+        lambda index: _headers(rows[index]),
     )
+
+
+def _headers(row: Any) -> seam.Headers | None:
+    try:
+        return row.headers()  # type: ignore[no-any-return]
+    except (SystemError, UnicodeDecodeError):  # a name that is not UTF-8, which brokers accept
+        return None

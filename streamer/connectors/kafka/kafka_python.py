@@ -17,6 +17,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
 
 from streamer.connectors.kafka import seam
+from streamer.connectors.kafka.kafka_python_headers import tolerate_any_header_name
 from streamer.connectors.kafka.seam import Commit, Messages, Outgoing, Partition, Topic
 from streamer.connectors.kafka.settings import KafkaSettings
 from streamer.errors import ConfigError, TransportError
@@ -37,6 +38,7 @@ CONSUMING = {
 
 class KafkaPythonClient:
     def __init__(self, settings: KafkaSettings) -> None:
+        tolerate_any_header_name()
         self._brokers = settings.addresses
         self._options = _user_options(settings)
         self._connection = {
@@ -83,29 +85,28 @@ class KafkaPythonClient:
 
     def _connect(self, kind: Any, **options: Any) -> Any:
         own = {name: value for name, value in self._options.items() if name in kind.DEFAULT_CONFIG}
-        complaint = _BootstrapComplaint()
+        complaints = _BootstrapComplaints()
         logger = logging.getLogger("kafka.net.manager")
-        logger.addHandler(complaint)
+        logger.addHandler(complaints)
         try:
             return kind(**{**self._connection, **options, **own})
         except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
             raise ConfigError(f"kafka_options: {error}") from error
         except errors.KafkaError as error:
-            raise seam.cannot_connect(self._brokers, complaint.text or str(error)) from error
+            raise seam.cannot_connect(self._brokers, [*complaints.texts, str(error)]) from error
         finally:
-            logger.removeHandler(complaint)
+            logger.removeHandler(complaints)
 
 
-class _BootstrapComplaint(logging.Handler):
+class _BootstrapComplaints(logging.Handler):
     """kafka-python raises a bare timeout, and tells only its log why it could not connect."""
 
-    text = ""
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        for argument in record.args or ():
-            # The last attempt is cut short by the deadline, which says nothing new.
-            if isinstance(argument, Exception) and not self.text:
-                self.text = str(argument)
+        self.texts += [str(each) for each in record.args or () if isinstance(each, Exception)]
 
 
 class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]

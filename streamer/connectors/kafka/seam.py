@@ -150,13 +150,13 @@ class Client(Protocol):
         """A consumer to `assign`. It needs the group only for `committed`."""
 
 
-def cannot_connect(brokers: str, cause: str) -> TransportError:
-    """Turn a client library's last complaint into one line with a remedy."""
-    lowered = cause.lower()
-    if "authentication" in lowered and "disconnected" not in lowered:
-        remedy = "wrong user name, password or SASL mechanism"
-    elif "certificate" in lowered:
-        remedy = "check tls_ca, the brokers' host names, and tls_cert if they ask for one"
-    else:
-        remedy = "check the address, and whether the brokers expect TLS or SASL"
+def cannot_connect(brokers: str, complaints: Sequence[str]) -> TransportError:
+    """One line with a remedy, from the most telling of a client library's complaints."""
+    remedy, cause = "check the address, and whether the brokers expect TLS or SASL", complaints[0]
+    for complaint in complaints:
+        lowered = complaint.lower()
+        if "authentication" in lowered and "disconnected" not in lowered:
+            remedy, cause = "wrong user name, password or SASL mechanism", complaint
+        elif "certificate" in lowered:
+            remedy, cause = "check tls_ca, the brokers' host names, and tls_cert", complaint
     return TransportError(f"cannot connect to Kafka at {brokers}: {remedy} ({cause})")

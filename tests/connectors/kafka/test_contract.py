@@ -75,6 +75,18 @@ def test_messages_come_back_as_they_were_sent(cluster):
     ]
 
 
+def test_a_header_name_that_is_not_utf8_stops_nothing(cluster):
+    class NotUtf8(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    topic = cluster.topic()
+    with Cluster(cluster.address, "kafka-python") as sloppy:
+        headers = [(), [(NotUtf8("ab"), b"x")], ()]
+        sloppy.sender.send([Outgoing(topic, None, b"%d" % n, it) for n, it in enumerate(headers)])
+    assert [message.value for message in cluster.read(topic)] == [b"0", b"1", b"2"]
+
+
 def test_the_clients_agree_on_topic_ids_and_on_a_keys_partition(broker):
     with Cluster(broker, CLIENTS[0]) as one, Cluster(broker, CLIENTS[1]) as other:
         topic = one.topic(7)
