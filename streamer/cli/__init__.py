@@ -1,5 +1,6 @@
 """The `streamer` command: finds the subcommand, and turns failures into one line and a code."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     try:
         build_app(arguments[:1])(arguments, prog_name="streamer")
     except KeyboardInterrupt:

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,8 +54,9 @@ class Backtest:
             batches, settings = _fit_warmup(iter(batches), settings, self._reading.source.name)
         with ExitStack() as stack:
             for _, of_partition in groupby(batches, lambda each: each[0].partition):
-                detector = new_detector(settings, model)
-                detector.partitions = self._reading.source.partitions
+                detector = self._detector(settings, model)
+                if self._findings:
+                    self._findings.budgets.begin(detector, partial(self._detector, settings, model))
                 if self._scores_path and not self._scores:
                     self._scores = stack.enter_context(ScoreWriter(self._scores_path))
                 self._replay(detector, of_partition)
@@ -72,6 +74,15 @@ class Backtest:
             page = render(name, summary, self._findings, self._models)
             self._report_path.write_text(page, encoding="utf-8", errors="backslashreplace")
             say(f"Wrote {self._report_path}.")
+
+    def _detector(
+        self, settings: DetectorSettings, model: Path | None, budget: float | None = None
+    ) -> "Detector":
+        if budget:
+            settings = settings.model_copy(update={"alert_budget": budget, "alerts": "incidents"})
+        detector = new_detector(settings, model)
+        detector.partitions = self._reading.source.partitions
+        return detector
 
     def _replay(self, detector: "Detector", batches: Iterable[Labelled]) -> None:
         warming = -1

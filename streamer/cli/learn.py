@@ -19,8 +19,7 @@ from streamer.settings import DetectorSettings
 if TYPE_CHECKING:
     from streamer.detection.batch import Batch
 
-NEWEST_RECORDS = 100_000  # the most that a detector learns from
-MAX_VALUES = 50_000_000  # records times fields
+WIDEST = 500  # fields; beyond this, fewer records are kept
 
 
 @with_settings
@@ -36,10 +35,11 @@ def learn(
     """Learn a model from the newest records of a file or a topic, for `run` or `replay`."""
     from streamer.cli.descriptions import role_lines
     from streamer.cli.sources import Reading
+    from streamer.detector import MAX_FIT_RECORDS
 
     check_outputs({"--out": out}, [Path(source)])
     reading = Reading(source, wanted, files, formats, kafka)
-    share = NEWEST_RECORDS // (len(wanted.partitions) or reading.source.partitions)
+    share = MAX_FIT_RECORDS // (len(wanted.partitions) or reading.source.partitions)
     records = newest((batch for batch, _ in reading), share)
     detector = new_detector(settings).fit(records)
     detector.save(out)
@@ -61,7 +61,7 @@ def newest(batches: Iterable["Batch"], per_partition: int) -> "Batch":
             batch = concat([recent.pop(), batch])
         recent.append(batch)
         fields = len(set[str]().union(*(each.fields for each in recent)))
-        limit = per_partition * min(1, MAX_VALUES / NEWEST_RECORDS / max(fields, 1))
+        limit = per_partition * min(1, WIDEST / max(fields, 1))
         extra = sum(map(len, recent)) - max(1, int(limit))
         while extra > 0:
             oldest = recent.popleft()

@@ -14,10 +14,11 @@ def new_detector(settings: DetectorSettings, model: Path | None = None) -> "Dete
     """A detector at record 0. A model keeps its own settings, but for those the user gave."""
     from streamer.detector import Detector
 
+    learned = Detector.load(model) if model else None
     if not Detector.is_compiled():
         say("Compiling the kernels. This takes some seconds, on the first start only.")
-    if model is None:
+        Detector.compile()
+    if learned is None:
         return Detector.from_settings(settings)
-    learned = Detector.load(model)
     given = {name: getattr(settings, name) for name in settings.model_fields_set}
     return learned.branch(learned.settings.model_copy(update=given))

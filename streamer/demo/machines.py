@@ -18,8 +18,8 @@ Mask = NDArray[np.bool_]
 def readings(first: int, times: NDArray[np.float64], hot: Mask, rewired: Mask) -> list[bytes]:
     """JSON messages for the records from number `first`; the pumps report in turn.
 
-    Where `hot`, one pump runs warmer than its load explains, with every value still in its usual
-    range. Where `rewired`, the fans follow the load instead of the temperature.
+    Where `hot`, one pump reads warmer than its load and fan explain, with every value still in
+    its usual range. Where `rewired`, the fans follow the load, not the temperature.
     """
     size = len(times)
     random = np.random.default_rng(first)
@@ -28,7 +28,7 @@ def readings(first: int, times: NDArray[np.float64], hot: Mask, rewired: Mask) -
     load = np.where(hot, random.uniform(22, 32, size), random.uniform(20, 80, size))
     eco = random.random(size) < 0.3
     ambient = random.normal(21, 2, size)
-    temp = 9 + ambient + 0.5 * load + 18 * hot + random.normal(0, 1, size)
+    temp = 9 + ambient + 0.5 * load + random.normal(0, 1, size)
     fan = np.where(rewired, 1900 + 10 * load, 1000 + 20 * temp) + random.normal(0, 20, size)
     power = 2 + 0.1 * load - 1.5 * eco + random.normal(0, 0.2, size)
     vibration = random.lognormal(0, 0.15, size)
@@ -38,7 +38,7 @@ def readings(first: int, times: NDArray[np.float64], hot: Mask, rewired: Mask) -
         "mode": np.where(eco, "eco", "normal").tolist(),
         "load": load.round(1).tolist(),
         "ambient": ambient.round(1).tolist(),
-        "temp": temp.round(1).tolist(),
+        "temp": (temp + 18 * hot).round(1).tolist(),
         "fan": fan.round().tolist(),
         "power": power.round(2).tolist(),
         "vibration": vibration.round(3).tolist(),

@@ -45,7 +45,7 @@ class Story:
         return [
             (
                 self._fault,
-                f"pump-{FAULTY_PUMP + 1} runs hot for ten minutes. "
+                f"The thermometer of pump-{FAULTY_PUMP + 1} reads too high for ten minutes. "
                 "Each reading stays within its usual range.",
             ),
             (

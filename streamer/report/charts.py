@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -64,25 +65,18 @@ def timeline_chart(findings: Findings) -> str:
     rows = (np.arange(len(score)) + 0.5) * timeline.width
     axes.plot(rows, score, color=INK, linewidth=0.7, label="score")
     axes.plot(rows, timeline.series(FLAGGED_SCORE), ".", color=ALARM, ms=3, label="flagged")
-    spans = [
-        (
-            each.row,
-            max(timeline.records / 500, (each.end_row or _end(findings, each.row)) - each.row),
-        )
-        if each.opened.type == "opened"
-        else (each.row, timeline.records / 500)
-        for each in findings.incidents.values()
+    bands: list[tuple[Any, float, dict[str, Any]]] = [
+        (_in_incident(findings), 0, {"color": ALARM, "alpha": 0.15, "label": "incident"}),
+        (timeline.series(LABELLED) > 0, 0.96, {"color": LABEL, "label": "labelled"}),
     ]
-    height: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "linewidth": 0}
-    if spans:
-        axes.broken_barh(spans, (0, 1), color=ALARM, alpha=0.15, label="incident", **height)
-    if labelled := np.flatnonzero(timeline.series(LABELLED) > 0).tolist():
-        marks = [(bucket * timeline.width, 2 * timeline.width) for bucket in labelled]
-        axes.broken_barh(marks, (0.96, 0.04), color=LABEL, label="labelled", **height)
+    whole_height = axes.get_xaxis_transform()
+    for buckets, bottom, look in bands:
+        edges = np.flatnonzero(np.diff(buckets, prepend=False, append=False)) * timeline.width
+        spans = [(start, end - start) for start, end in edges.reshape(-1, 2).tolist()]
+        if spans:
+            axes.broken_barh(spans, (bottom, 1), transform=whole_height, linewidth=1, **look)
     if changed := [row for row, event in findings.changes if event.type == "baseline_changed"]:
-        axes.vlines(
-            changed, 0, 1, CHANGE, "--", label="baseline changed", transform=height["transform"]
-        )
+        axes.vlines(changed, 0, 1, CHANGE, "--", label="baseline changed", transform=whole_height)
     for row in findings.partition_starts:
         axes.axvline(row, color="grey", linewidth=0.5)
     axes.set(xlim=(0, timeline.records), ylabel="score")
@@ -100,19 +94,18 @@ def incident_chart(closeup: Closeup) -> str:
     since = closeup.rows >= closeup.row
     broken = (closeup.flagged & since) | (closeup.rows == closeup.row)
     near = slice(max(0, int(np.sum(~since)) - AFTER), None)
-    rows, (low, expected, high) = closeup.rows[near], closeup.band[near].T
+    rows, (low, high) = closeup.rows[near], closeup.band[near].T
     if not categories:
         over_time.fill_between(
-            rows, low, high, color=USUAL, lw=0, alpha=0.7, label="expected range"
+            rows, low, high, step="mid", color=USUAL, linewidth=0, label="expected range"
         )
-        over_time.plot(rows, expected, color=USUAL, linewidth=0.7)
     over_time.plot(rows, y[near], ".", color=INK, ms=3, label="value")
     over_time.plot(closeup.rows[broken], y[broken], ".", color=ALARM, label="flagged")
     over_time.set_xlabel("record")
     over_time.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     over_time.xaxis.set_major_formatter("{x:,.0f}")
     over_time.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
-    _name_axis(over_time.yaxis, name, categories)
+    _name_axis(over_time.yaxis, closeup.title(name), categories)
     if neighbour := closeup.strongest_neighbour():
         x, x_categories = closeup.axis(neighbour)
         jitter = np.random.default_rng(0).uniform(-0.15, 0.15, (2, len(x)))
@@ -121,8 +114,8 @@ def incident_chart(closeup: Closeup) -> str:
         relation.plot(x[before], y[before], ".", color=USUAL, ms=4, label="before", rasterized=True)
         relation.plot(x[broken], y[broken], ".", color=ALARM, label="flagged")
         relation.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-        _name_axis(relation.xaxis, neighbour, x_categories)
-        _name_axis(relation.yaxis, name, categories)
+        _name_axis(relation.xaxis, closeup.title(neighbour), x_categories)
+        _name_axis(relation.yaxis, closeup.title(name), categories)
     else:
         relation.set_axis_off()
         relation.text(0.5, 0.5, "No neighbour: this field is watched by itself.", ha="center")
@@ -160,14 +153,20 @@ def graph_chart(graph: Graph) -> str:
     return _svg(figure, "tight")
 
 
-def _end(findings: Findings, row: int) -> int:
-    """Where the partition of a row ends."""
-    return next(
-        (start for start in findings.partition_starts if start > row), findings.timeline.records
-    )
+def _in_incident(findings: Findings) -> NDArray[np.bool_]:
+    """For each bucket of the timeline, whether one of the listed incidents is open in it."""
+    timeline = findings.timeline
+    is_open = np.zeros(len(timeline.series(SCORE)), bool)
+    ends = [*findings.partition_starts, timeline.records]
+    for each in findings.incidents.values():
+        last = each.row if each.opened.type == "anomaly" else each.end_row
+        if last is None:
+            last = next(end for end in ends if end > each.row) - 1
+        is_open[each.row // timeline.width : last // timeline.width + 1] = True
+    return is_open
 
 
-def _label_rows(axes: Axes, times: np.ndarray[Any, Any], width: int) -> None:
+def _label_rows(axes: Axes, times: NDArray[np.float64], width: int) -> None:
     """Ticks give the record number, and under it the event time if there is one."""
 
     def tick(row: float, _position: int) -> str:

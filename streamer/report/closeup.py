@@ -1,17 +1,19 @@
 """The records around the start of an incident, kept for its two plots."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.detection import cells
 from streamer.detection.batch import Batch, Column, objects
 from streamer.detection.results import Result
 from streamer.events import Event
 
-BEFORE, AFTER = 600, 100  # records of the incident's own entity
+BEFORE, AFTER = 600, 60  # records of the incident's own entity
 _BINS = 8
+_LARGEST = 1e100  # beyond this, the limits of an axis overflow
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,35 +25,39 @@ class Stretch:
     result: Result
     entities: list[Hashable]
 
-    def values(self, name: str) -> Column:
-        """A field as the detector saw it, so a counter as a rate."""
-        trace = self.result.trace
-        if trace and name in trace.names:
-            seen = trace.value[:, trace.names.index(name)]
-            if name not in self.batch.fields or not np.isnan(seen).all():
-                return seen
-        return self.batch.column(name)
-
-    def band(self, name: str) -> NDArray[np.float64]:
-        """(records, 3): the field's low, expected and high value."""
+    def seen(self, name: str) -> NDArray[np.float64]:
+        """A numeric field as the detector saw it. NaN during the warm-up."""
         trace = self.result.trace
         if not trace or name not in trace.names:
-            return np.full((len(self.batch), 3), np.nan)
+            return np.full(len(self.batch), np.nan)
+        return trace.value[:, trace.names.index(name)]
+
+    def is_rate(self, name: str) -> bool:
+        """Whether the detector scores the field's growth instead of its value."""
+        seen, sent = self.seen(name), cells.numbers(self.batch.column(name))
+        return bool((np.abs(seen - sent) > 1e-3 * np.abs(sent)).any())
+
+    def band(self, name: str) -> NDArray[np.float64]:
+        """(records, 2): the ends of the field's expected range."""
+        trace = self.result.trace
+        if not trace or name not in trace.names:
+            return np.full((len(self.batch), 2), np.nan)
         at = trace.names.index(name)
-        return np.stack([trace.low[:, at], trace.expected[:, at], trace.high[:, at]], axis=1)
+        return np.stack([trace.low[:, at], trace.high[:, at]], axis=1)
 
 
 class Closeup:
     """The blamed field and its blanket, in the records of one entity around `row`."""
 
-    def __init__(self, event: Event, row: int, entity: Hashable, history: Iterable[Stretch]):
+    def __init__(self, event: Event, row: int, entity: Hashable, history: Sequence[Stretch]):
         self.blamed = event.fields[0]
         self.row = row
         self.rows = np.zeros(0, np.int64)
         self.flagged = np.zeros(0, bool)
-        self.band = np.zeros((0, 3))
+        self.band = np.zeros((0, 2))
         names = [self.blamed.name, *self.blamed.given]
         self.values: dict[str, Column] = {name: objects([]) for name in names}
+        self._rates = set(filter(history[-1].is_rate, names))
         self._entity = entity
         for stretch in history:
             self.extend(stretch)
@@ -71,15 +77,22 @@ class Closeup:
         self.rows = rows[keep].copy()
         self.flagged = joined(self.flagged, stretch.result.flagged)
         self.band = joined(self.band, stretch.band(self.blamed.name))
-        self.values = {name: joined(old, stretch.values(name)) for name, old in self.values.items()}
+        for name, old in self.values.items():
+            new = stretch.seen(name) if name in self._rates else stretch.batch.column(name)
+            self.values[name] = joined(old, new)
+
+    def title(self, name: str) -> str:
+        """What a field's axis is called."""
+        return f"{name} (rate)" if name in self._rates else name
 
     def axis(self, name: str) -> tuple[NDArray[np.float64], list[str]]:
         """A field's values as positions on an axis, and the categories if they stand for some."""
         is_blamed = name == self.blamed.name
         sample = self.blamed.value if is_blamed else self.blamed.given[name]
         if not isinstance(sample, str | bool) and not (is_blamed and self.blamed.low is None):
-            return np.array([_as_float(value) for value in self.values[name]]), []
-        texts = [_as_text(value) for value in self.values[name]]
+            numbers = cells.numbers(self.values[name])
+            return np.where(np.abs(numbers) < _LARGEST, numbers, np.nan), []
+        texts = [cells.name_of(cells.label(value)) for value in self.values[name]]
         categories = sorted(set(texts) - {""})
         return np.array([categories.index(text) if text else np.nan for text in texts]), categories
 
@@ -98,17 +111,3 @@ class Closeup:
         bins = x.astype(int) if categories else np.searchsorted(edges, x)
         sums = np.bincount(bins, y - y.mean())
         return float(np.sum(sums**2 / np.maximum(np.bincount(bins), 1)) / len(x))
-
-
-def _as_float(value: object) -> float:
-    try:
-        number = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        return np.nan
-    return number if abs(number) < 1e100 else np.nan  # beyond that, axis limits overflow
-
-
-def _as_text(value: object) -> str:
-    if value is None or value != value:
-        return ""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

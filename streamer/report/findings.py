@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamer.detection.batch import Batch, Column
+from streamer.detection.cells import name_of
 from streamer.detection.results import Result
 from streamer.events import Event, KafkaSource
 from streamer.report.accuracy import is_anomaly
@@ -39,7 +40,7 @@ class Findings:
 
     def __init__(self) -> None:
         self.timeline = Timeline()
-        self.budgets: Budgets | None = None
+        self.budgets = Budgets()
         self.incident_count = 0
         self.incidents: dict[str, Incident] = {}
         self.changes: deque[tuple[int, Event]] = deque(maxlen=MAX_LISTED)
@@ -59,8 +60,7 @@ class Findings:
         flagged = np.where(result.flagged, result.score, np.nan)
         self.timeline.add(np.stack([result.score, flagged, labelled, result.trace.time], axis=1))
         self.scored += int(np.sum(~np.isnan(result.score)))
-        self.budgets = self.budgets or Budgets(settings.alert_budget)
-        self.budgets.add(result.evidence, stretch.entities)
+        self.budgets.add(batch, result)
         for incident in self._plotted:
             if incident.closeup and incident.row >= (self.partition_starts or [0])[-1]:
                 incident.closeup.extend(stretch)
@@ -115,10 +115,14 @@ def _entities(batch: Batch, settings: DetectorSettings) -> list[Hashable]:
     if settings.key not in (None, "kafka"):
         key = batch.column(settings.key or "")
     kind = batch.column(settings.split_by) if settings.split_by else meta.get("record_type")
-    known = [
-        np.where(it == it, it, np.array(None)).tolist() for it in (kind, key) if it is not None
-    ]
+    known = [_names(column) for column in (kind, key) if column is not None]
     return list(zip(*known, strict=True)) if known else [()] * len(batch)
+
+
+def _names(column: Column) -> list[str]:
+    cells = column.tolist()
+    names = {cell: name_of(cell) for cell in set(cells)}
+    return list(map(names.__getitem__, cells))
 
 
 def _index_of(event: Event, stretch: Stretch) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from importlib.resources import files
 
-import numpy as np
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
@@ -11,12 +10,8 @@ from streamer.detection.results import ModelSummary
 from streamer.report import charts, text
 from streamer.report.findings import Findings
 from streamer.report.graph import graph_of
-from streamer.report.timeline import SCORE, TIME
 
 MAX_GRAPHS = 12
-
-_DAY_SECONDS = 86_400
-_DAY_RECORDS = 100_000  # what the alert budget takes for a day where there is no time
 
 
 def render(
@@ -47,18 +42,5 @@ def render(
                 if each.closeup
             },
             graphs=[Markup(charts.graph_chart(graph)) if graph.names else "" for graph in graphs],
-            period=_scored_period(findings),
             text=text,
         )
-
-
-def _scored_period(findings: Findings) -> tuple[float, str]:
-    """How many of the alert budget's periods were scored, and what one is called."""
-    timeline = findings.timeline
-    times = timeline.series(TIME)[~np.isnan(timeline.series(SCORE))]
-    times = np.sort(times[~np.isnan(times)])
-    if len(times) > 2 and times[-1] > times[0]:
-        # Quantiles, so that one wild date does not stretch the period.
-        low, high = np.quantile(times, (0.02, 0.98))
-        return float((high - low) / 0.96 or times[-1] - times[0]) / _DAY_SECONDS, "day"
-    return findings.scored / _DAY_RECORDS, f"{_DAY_RECORDS:,} records"

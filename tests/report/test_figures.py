@@ -6,7 +6,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from streamer.detection.batch import objects
 from streamer.report.accuracy import is_anomaly, ranking_quality
-from streamer.report.budgets import Budgets
 from streamer.report.timeline import BUCKETS, SCORE, Timeline
 
 
@@ -32,15 +31,3 @@ def test_the_timeline_keeps_each_buckets_highest_score(pieces):
     for piece in np.array_split(series, pieces):
         timeline.add(piece)
     np.testing.assert_array_equal(timeline.series(SCORE), series[:, SCORE].reshape(-1, 8).max(1))
-
-
-@pytest.mark.parametrize("pieces", [1, 37])
-def test_budgets_count_each_entitys_runs(pieces):
-    entities, evidence = np.arange(4000) % 20, np.full(4000, np.inf)
-    evidence[3:1000:20] = 0.5  # one long run of one entity, among the records of the others
-    evidence[3003] = 0.001
-    evidence[2004] = 5
-    budgets = Budgets(1)
-    for rows in np.array_split(np.arange(4000), pieces):
-        budgets.add(evidence[rows], entities[rows].tolist())
-    assert budgets.incidents == [1, 1, 2, 3, 3]
