@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from hashlib import sha256
 
 from streamer.connectors.formats import Decoder, FormatSettings
-from streamer.connectors.kafka.seam import Admin, Client, Partition
+from streamer.connectors.kafka.seam import Admin, Client, Consumer, Partition
 from streamer.detector import Detector
 from streamer.service.assignment import Assignment
 from streamer.service.background import Background
@@ -33,11 +33,16 @@ def assemble(
     starts: Mapping[str, FirstStart],
     template: Detector,
 ) -> Worker:
-    storage, recovery = _storage(stack, client, admin, service, starts, template)
     learning = stack.enter_context(closing(Background("learning")))
     outbox = stack.enter_context(closing(Outbox(Sender(client))))
     commands = CommandLog(service.commands_topic, stack.enter_context(closing(client.reader())))
     monitor = stack.enter_context(closing(Monitor(admin, service.topics, commands)))
+    storage = stack.enter_context(closing(Background("storage")))
+    reader, sender = _clients_of(stack, storage, client, service.group_id)
+    state = StateTopic(service.state_topic, admin, reader, sender)
+    model = sha256(service.model.read_bytes()).hexdigest() if service.model else None
+    starts = settle_first_starts(state, starts)
+    recovery = Recovery(admin, reader, state, commands, starts, template, model)
     consumer = stack.enter_context(closing(client.member(service.group_id, service.instance_id)))
 
     def open_stream(partition: Partition) -> Stream:
@@ -59,25 +64,16 @@ def assemble(
     return Worker(consumer, assignment, committer, storage, monitor, reporter, template.settings)
 
 
-def _storage(
-    stack: ExitStack,
-    client: Client,
-    admin: Admin,
-    service: ServiceSettings,
-    starts: Mapping[str, FirstStart],
-    template: Detector,
-) -> tuple[Background, Recovery]:
-    """The state topic has a thread and clients of its own, so a snapshot delays no alert."""
-    storage = stack.enter_context(closing(Background("storage")))
-    reader, sender = client.reader(service.group_id), Sender(client)
+def _clients_of(
+    stack: ExitStack, storage: Background, client: Client, group: str
+) -> tuple[Consumer, Sender]:
+    """The state topic's thread has clients of its own, so that a snapshot delays no alert."""
+    reader, sender = client.reader(group), Sender(client)
 
     @stack.callback
-    def close_after_last_job() -> None:
+    def close_after_its_last_job() -> None:
         storage.submit(sender.close)
         with suppress(TimeoutError):
             storage.submit(reader.close).result(1)
 
-    state = StateTopic(service.state_topic, admin, reader, sender)
-    model = sha256(service.model.read_bytes()).hexdigest() if service.model else None
-    starts = settle_first_starts(state, starts)
-    return storage, Recovery(admin, reader, state, starts, template, model)
+    return reader, sender

@@ -50,6 +50,17 @@ class CommandLog:
         ids = list(commands)
         return commands[ids[ids.index(last) + 1 if last in commands else 0]]
 
+    def inheritance(self) -> tuple[list[Command], str | None]:
+        """What a new detector needs in order to hold what the others hold, and the last id."""
+        commands, needed = self._commands, list[Command]()
+        for command in commands.values():
+            if command.fields:
+                needed += [command] if needed or command.action == "hold" else []
+            else:  # a rollback ends in a hold, and a new detector has nothing to roll back
+                held = command.action != "accept"
+                needed = [command.model_copy(update={"action": "hold"})] if held else []
+        return needed, next(reversed(commands), None)
+
 
 def send_command(
     client: Client, group: GroupSettings, action: Action, fields: Sequence[str], wait: float

@@ -13,12 +13,14 @@ from streamer.connectors.kafka.topics import require_topic
 from streamer.detector import Detector
 from streamer.errors import ConfigError, NewerFormatError, SnapshotError
 from streamer.service.bookkeeper import Bookkeeper
-from streamer.service.documents import FirstStart, Ledger, Snapshot, Step
+from streamer.service.commands import CommandLog
+from streamer.service.documents import Command, FirstStart, Ledger, Snapshot, Step
 from streamer.service.logs import about
 from streamer.service.state_topic import StateTopic
 
 BACKLOG_WARMUPS = 10
 BACKLOG_MESSAGES = 200_000  # enough to meet slow devices many times, and read within seconds
+ACCEPT_MESSAGES = 256  # that an accepted baseline needs to take over
 NOTE = "streamer "
 
 
@@ -75,13 +77,14 @@ class Recovery:
         admin: Admin,
         reader: Consumer,
         state: StateTopic,
+        commands: CommandLog,
         first_starts: Mapping[str, FirstStart],
         template: Detector,
         model: str | None,
     ) -> None:
         """`template` is a detector at record 0, and `model` the checksum of its model file."""
         self._admin, self._reader, self._state = admin, reader, state
-        self._first_starts = first_starts
+        self._commands, self._first_starts = commands, first_starts
         self._template = template.to_bytes()
         self._model = model
         self.settings = template.settings
@@ -180,13 +183,14 @@ class Recovery:
         alert_from = detector.alert_from = max(place.first, min(alert_from, place.end))
         backlog = max(BACKLOG_MESSAGES, BACKLOG_WARMUPS * self.settings.warmup)
         position = alert_from if self._model else max(place.first, alert_from - backlog)
-        anew: dict[str, object] = {
-            "topic_id": place.topic_id,
-            "model": self._model,
-            "steps": [],
-            "last_command": None,
-        }
-        books.start_over(detector.to_bytes(), position, 0, **anew)
+        holds, last = self._commands.inheritance()
+        changes = [(alert_from, hold) for hold in holds]
+        # However the backlog began, its newest records are what counts as normal.
+        if (newest := alert_from - self.settings.warmup // 2 - ACCEPT_MESSAGES) > position:
+            changes.insert(0, (newest, Command(id="backlog", action="accept")))
+        steps = [Step(number=n, offset=at, change=it) for n, (at, it) in enumerate(changes)]
+        anew = {"topic_id": place.topic_id, "model": self._model, "last_command": last}
+        books.start_over(detector.to_bytes(), position, 0, steps=steps, **anew)
         how = "starting from the model" if self._model else f"warming up from offset {position}"
         about(partition).info("%s; alerts begin at offset %d", how, alert_from)
         return Start(detector, books, position, position, alert_from, 0)

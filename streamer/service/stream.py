@@ -104,11 +104,18 @@ class Stream:
 
     def advance(self) -> bool:
         """Do one piece of work, if any can be done now."""
+        try:
+            return self._advance()
+        except InputError as error:
+            raise InputError(f"{self.partition}: {error}") from error
+
+    def _advance(self) -> bool:
         if self.recording or self._outbox.full:
             return False
         if self._steps and self._steps[0].offset <= self.position:
-            self._make(self._steps.popleft())
-            return True
+            if ready := self.detector.headroom() > 0:  # else it would wait for a warm-up's end
+                self._make(self._steps.popleft())
+            return ready
         if self._batch:
             return self._process(self._batch)
         return bool(self._messages) and time.monotonic() >= self._retry_at and self._decode()
@@ -160,10 +167,7 @@ class Stream:
         if ahead := [stop for stop in stops if stop > self.position]:
             room = min(room, int(batch.meta["offset"].searchsorted(min(ahead))))
         began, piece = time.perf_counter(), batch[:room]
-        try:
-            events = self.detector.process(piece).alerts
-        except InputError as error:
-            raise InputError(f"{self.partition}: {error}") from error
+        events = self.detector.process(piece).alerts
         if self.replaying:
             self.meter.replayed(len(piece))
         else:
@@ -177,17 +181,18 @@ class Stream:
 
     def _make(self, step: Step) -> None:
         began, change, events = time.perf_counter(), step.change, []
-        what = f"baseline {change}" if isinstance(change, Command) else "the change of settings"
         try:
             events = self._apply(change)
         except ConfigError as error:
             self.refusals[step.number] = str(error)
-            about(self.partition).warning("%s is refused: %s", what, error)
-        else:
-            about(self.partition).info("%s takes effect at offset %d", what, step.offset)
         self.steps_made = step.number + 1
         if step.offset >= self.publish_from:
             self._publish(events, time.perf_counter() - began)
+            what = f"baseline {change}" if isinstance(change, Command) else "a change of settings"
+            if refusal := self.refusals.get(step.number):
+                about(self.partition).warning("%s is refused: %s", what, refusal)
+            else:
+                about(self.partition).info("%s takes effect at offset %d", what, step.offset)
 
     def _apply(self, change: Change) -> list[Event]:
         if isinstance(change, Configuration):

@@ -20,17 +20,12 @@ from streamer.errors import TransportError
 from tests.broker import Broker
 from tests.service.cluster import CLIENTS, Cluster, wait_for
 from tests.service.pumps import by_id, pumps
-from tests.service.workers import Group
+from tests.service.workers import QUICK_GROUP, SESSION_SECONDS, Group
 
 PARTITIONS = 6
-SESSION_SECONDS = 3
 ROUND_RECORDS = 50  # per partition, ten times a second
 DRIFT_RECORDS = 9000
-FLAGS = [
-    "--from-beginning",
-    "--snapshot-seconds=2",
-    f"--kafka-options=session.timeout.ms={SESSION_SECONDS * 1000},heartbeat.interval.ms=300",
-]
+FLAGS = ["--from-beginning", "--snapshot-seconds=2", *QUICK_GROUP]
 EAGER_COMPACTION = {
     "cleanup.policy": "compact",
     "segment.ms": "2000",

@@ -1,6 +1,6 @@
 """`streamer`, with the faults that a test asks for through the environment.
 
-SLOW_LEARNING: seconds added to each warm-up and relearn.
+SLOW_LEARNING: seconds added to the first relearn.
 DIE: "on joining", "before a commit" that would cover events, or "in a snapshot".
 """
 
@@ -9,6 +9,7 @@ import signal
 import time
 
 from streamer.cli import main
+from streamer.detection.model import learn
 from streamer.service.assignment import Assignment
 from streamer.service.background import Background
 from streamer.service.commits import Committer
@@ -20,15 +21,15 @@ def die(*_):
 
 
 def hamper():
-    init, commit, write = Background.__init__, Committer._commit, StateTopic.write
+    commit, write, submit = Committer._commit, StateTopic.write, Background.submit
+    delays = [float(os.environ.get("SLOW_LEARNING", 0))]
 
-    def slow_learning(self, name):
-        init(self, name)
-        if name == "learning":
-            submit, seconds = self.submit, float(os.environ.get("SLOW_LEARNING", 0))
-            self.submit = lambda job, *given: submit(lambda: time.sleep(seconds) or job(*given))
+    def slowly(self, job, *given, **named):
+        if job is learn and given[0].legacy and delays:
+            submit(self, time.sleep, delays.pop())
+        return submit(self, job, *given, **named)
 
-    Background.__init__ = slow_learning
+    Background.submit = slowly
     match os.environ.get("DIE"):
         case "on joining":
             Assignment.follow_group = die

@@ -69,6 +69,18 @@ def test_a_command_waits_for_a_stopped_group_and_rubbish_is_ignored(group, caplo
     assert_unbroken(group, at={1000: Detector.hold})
 
 
+def test_a_new_warm_up_inherits_the_holds_and_nothing_else(group):
+    group.produce(pumps(1000))
+    group.catch_up()
+    for action in ("hold", "accept", "rollback"):
+        send(group, action, wait=0)
+    group.produce(pumps(1000, first=1000))
+    group.catch_up(ignore=["mode"])
+    assert [step.change.action for step in group.ledger().steps if step.offset == 1000] == ["hold"]
+    assert group.saved_detector().status().held
+    assert changes(group) == []
+
+
 def test_a_command_that_cannot_work_says_so(group):
     code, _, said = finished("baseline", "hold", *group.flags)
     assert code == 1

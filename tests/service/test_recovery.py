@@ -12,9 +12,7 @@ from streamer.service.bookkeeper import Bookkeeper
 from tests.service.cluster import CLIENTS, Cluster, wait_for
 from tests.service.pumps import by_id, opened_at, pumps
 from tests.service.recovery_checks import assert_unbroken, cut_short, rewrite_ledger
-from tests.service.workers import Group
-
-QUICK_GROUP = ["--kafka-options", "session.timeout.ms=3000,heartbeat.interval.ms=300"]
+from tests.service.workers import QUICK_GROUP, SESSION_SECONDS, Group
 
 
 @pytest.fixture
@@ -189,12 +187,15 @@ def test_an_owner_that_outlived_its_time_cannot_undo_its_successor(group):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_kill_between_publishing_and_committing_with_slow_relearns(broker, client):
     """Learning takes longer than the poll limit, and one of two workers dies."""
-    limits = ["--kafka-options", "max.poll.interval.ms=3000", *QUICK_GROUP]
+    limits = ["--kafka-options", f"max.poll.interval.ms={SESSION_SECONDS * 1000}", *QUICK_GROUP]
     arguments = [*limits, "--from-beginning", "--relearn-every", 3000]
     with Cluster(broker, client) as cluster, Group(cluster, partitions=4) as group:
         survivor, victim = (
             group.process(*arguments, module="tests.service.hampered", variables=variables)
-            for variables in ({"SLOW_LEARNING": "3.5"}, {"DIE": "before a commit"})
+            for variables in (
+                {"SLOW_LEARNING": str(SESSION_SECONDS + 0.5)},
+                {"DIE": "before a commit"},
+            )
         )
         for worker in (survivor, victim):
             worker.until(lambda it=worker: len(it.samples("lag_messages")) == 2)
@@ -204,7 +205,7 @@ def test_a_kill_between_publishing_and_committing_with_slow_relearns(broker, cli
         assert victim.process.wait(120) == -signal.SIGKILL
         group.produce(pumps(6000, first=1000, probes={6900}))
         survivor.until(group.caught_up)
-        assert survivor.metric("relearns_total") >= 1
+        survivor.until(lambda: survivor.metric("relearns_total"))
         assert survivor.end() == 0
         assert not [it for it in survivor.log[settled:] if it["message"] == "no longer ours"]
         assert len(group.events()) > len(by_id(group.events()))

@@ -15,9 +15,9 @@ from streamer.service import reporter
 from streamer.service.stream import Stream
 from tests.broker import free_port
 from tests.connectors.formats.producers import READING, avro, framed
-from tests.service.cluster import wait_for
+from tests.service.cluster import unique, wait_for
 from tests.service.pumps import WARMUP, by_id, opened_at, pumps, unbroken
-from tests.service.workers import Group, finished
+from tests.service.workers import QUICK_GROUP, Group, finished
 
 
 def test_the_events_are_those_of_a_replay_and_the_metrics_agree(group):
@@ -87,9 +87,25 @@ def test_a_new_group_learns_from_the_backlog_and_alerts_only_on_what_is_new(grou
     assert group.cluster.read(group.names.dead_letters) == []
 
 
+def test_a_new_group_takes_the_newest_of_the_backlog_for_normal(group):
+    backlog = pumps(5000) + pumps(1000, first=5000, fan_shift=400)
+    fresh = pumps(500, first=6000, fan_shift=400)
+    fresh[-1]["temp"] += 15
+    for record in backlog + fresh:
+        del record["ts"]  # by Kafka's timestamps, all of it spans seconds
+    group.produce(backlog)
+    with group.worker(from_beginning=False) as worker:
+        worker.until_ready()
+        group.produce(fresh)
+        worker.until(group.caught_up)
+    assert opened_at(group.events()) == [6499]
+
+
 def test_the_first_start_outlives_a_crash_before_any_commit(group):
     group.produce(pumps(1000, probes={800}))
-    worker = group.process(module="tests.service.hampered", variables={"DIE": "on joining"})
+    worker = group.process(
+        *QUICK_GROUP, module="tests.service.hampered", variables={"DIE": "on joining"}
+    )
     assert worker.process.wait(120) == -signal.SIGKILL
     group.produce(pumps(100, first=1000, probes={1050}))
     group.catch_up(from_beginning=False)
@@ -166,7 +182,7 @@ def test_a_stalled_loop_fails_the_health_check(group, monkeypatch):
 
 
 def test_a_stream_with_nothing_to_score_ends_the_worker(group):
-    group.produce([{"unit": "pump"}] * 2 * WARMUP)
+    group.produce([{"id": unique("request")} for _ in range(2 * WARMUP)])
     with pytest.raises(InputError, match=f"{group.topic}/0: "), group.worker() as worker:
         wait_for(worker.job.done)
 

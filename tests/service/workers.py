@@ -28,6 +28,8 @@ from tests.service.cluster import unique, wait_for
 from tests.service.pumps import WARMUP
 
 ROOT = Path(__file__).parents[2]
+SESSION_SECONDS = 3  # so that a group soon gives up on a dead worker
+QUICK_GROUP = [f"--kafka-options=session.timeout.ms={SESSION_SECONDS}000,heartbeat.interval.ms=300"]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

@@ -6,8 +6,9 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
+from operator import methodcaller
 from typing import Any
 
 import confluent_kafka as confluent
@@ -46,6 +47,7 @@ class ConfluentClient:
         self._connection = {
             "bootstrap.servers": settings.addresses,
             "client.id": "streamer",
+            "allow.auto.create.topics": False,
             "reconnect.backoff.max.ms": seam.RECONNECT_MS,
             "topic.metadata.refresh.interval.ms": 30_000,  # how soon added partitions are noticed
             "logger": LIBRARY_LOG,
@@ -71,7 +73,6 @@ class ConfluentClient:
     def producer(self) -> "_Producer":
         options = {
             "enable.idempotence": True,
-            "allow.auto.create.topics": False,
             "partitioner": "murmur2_random",
             "linger.ms": 2,
             "message.timeout.ms": seam.DELIVERY_SECONDS * 1000,
@@ -314,12 +315,17 @@ def _columns(rows: Sequence[Any]) -> Messages:
         [row.timestamp()[1] for row in rows],
         [row.key() for row in rows],
         [row.value() for row in rows],
-        lambda index: _headers(rows[index]),
+        cache(lambda index: _headers(rows[index])),
     )
 
 
 def _headers(row: Any) -> seam.Headers | None:
+    """None if a name is not UTF-8, which brokers accept.
+
+    The library then returns a broken list along with an error, and using that list crashes the
+    process. Only a call through C notices the error for certain, and only the first call does.
+    """
     try:
-        return row.headers()  # type: ignore[no-any-return]
-    except (SystemError, UnicodeDecodeError):  # a name that is not UTF-8, which brokers accept
+        return methodcaller("headers")(row)  # type: ignore[no-any-return]
+    except (SystemError, UnicodeDecodeError):
         return None

@@ -16,8 +16,8 @@ from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssi
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
 
+from streamer.connectors.kafka import kafka_python_repairs as repairs
 from streamer.connectors.kafka import seam
-from streamer.connectors.kafka.kafka_python_headers import tolerate_any_header_name
 from streamer.connectors.kafka.seam import Commit, Messages, Outgoing, Partition, Topic
 from streamer.connectors.kafka.settings import KafkaSettings
 from streamer.errors import ConfigError, TransportError
@@ -28,7 +28,6 @@ CONSUMING = {
     "enable_auto_commit": False,
     "auto_offset_reset": "earliest",
     "isolation_level": "read_committed",
-    "allow_auto_create_topics": False,
     "metrics_enabled": False,
     "fetch_max_bytes": 8 << 20,
     # A fetch must be drained whole, or the next leaves out the busy partition and waits.
@@ -38,7 +37,7 @@ CONSUMING = {
 
 class KafkaPythonClient:
     def __init__(self, settings: KafkaSettings) -> None:
-        tolerate_any_header_name()
+        repairs.tolerate_any_header_name()
         self._brokers = settings.addresses
         self._options = _user_options(settings)
         self._connection = {
@@ -57,7 +56,6 @@ class KafkaPythonClient:
     def producer(self) -> "_Producer":
         producer = self._connect(
             kafka.KafkaProducer,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             batch_size=256 << 10,
             linger_ms=2,
@@ -89,13 +87,15 @@ class KafkaPythonClient:
         logger = logging.getLogger("kafka.net.manager")
         logger.addHandler(complaints)
         try:
-            return kind(**{**self._connection, **options, **own})
+            client = kind(**{**self._connection, **options, **own})
         except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
             raise ConfigError(f"kafka_options: {error}") from error
         except errors.KafkaError as error:
             raise seam.cannot_connect(self._brokers, [*complaints.texts, str(error)]) from error
         finally:
             logger.removeHandler(complaints)
+        repairs.forbid_creating_topics(client)
+        return client
 
 
 class _BootstrapComplaints(logging.Handler):
@@ -272,9 +272,7 @@ class _Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _poll(self, seconds: float) -> Any:
         if self._assignor and not self.joined():
-            # A join that began because a topic's partitions changed is forgotten if the poll ends
-            # first, and the member then stays outside the group for ever.
-            self._consumer._coordinator.request_rejoin()
+            repairs.keep_joining(self._consumer)
         with _attempt("read from Kafka"), suppress(errors.RetriableError):
             return self._consumer.poll(seconds * 1000)
         return {}

@@ -12,6 +12,7 @@ from streamer.connectors.kafka import client_for
 from streamer.connectors.kafka.ranges import read_range
 from streamer.connectors.kafka.seam import Commit, NewTopic, Outgoing, Partition
 from streamer.connectors.kafka.settings import KafkaSettings
+from streamer.connectors.kafka.topics import read_messages
 from streamer.errors import ConfigError, TransportError
 from tests.broker import free_port
 from tests.service.cluster import CLIENTS, Cluster, unique, wait_for
@@ -32,8 +33,8 @@ class Member:
         self.consumer.subscribe([topic])
         self.owned, self.lost, self.offsets = set(), [], []
 
-    def poll(self):
-        for messages in self.consumer.poll(0.05).values():
+    def poll(self, seconds=0.05):
+        for messages in self.consumer.poll(seconds).values():
             self.offsets += messages.offsets
         for partition, gained in self.consumer.changes():
             (self.owned.add if gained else self.owned.remove)(partition)
@@ -84,7 +85,10 @@ def test_a_header_name_that_is_not_utf8_stops_nothing(cluster):
     with Cluster(cluster.address, "kafka-python") as sloppy:
         headers = [(), [(NotUtf8("ab"), b"x")], ()]
         sloppy.sender.send([Outgoing(topic, None, b"%d" % n, it) for n, it in enumerate(headers)])
-    assert [message.value for message in cluster.read(topic)] == [b"0", b"1", b"2"]
+    (messages,) = read_messages(cluster.reader, Partition(topic, 0), 0, 3)
+    assert messages.values == [b"0", b"1", b"2"]
+    assert all(dict(messages.headers(1) or ()).keys() <= {"\ufffd\ufffd"} for _ in range(100))
+    assert len(cluster.read(topic)) == 3
 
 
 def test_the_clients_agree_on_topic_ids_and_on_a_keys_partition(broker):
@@ -158,6 +162,18 @@ def test_partitions_arrive_paused_and_pausing_loses_nothing(cluster):
             assert reader.committed(partition) is None
             member.consumer.commit({partition: Commit(7, "note")})
             assert reader.committed(partition) == Commit(7, "note")
+
+
+def test_a_member_creates_no_topic_and_takes_up_one_that_appears(cluster):
+    topic, often = unique("late"), {"metadata.max.age.ms": 300}
+    if cluster.settings.client == "confluent-kafka":
+        often["topic.metadata.refresh.interval.ms"] = 100
+    with closing(Member(cluster, unique("group"), topic, options=often)) as member:
+        for _ in range(10):
+            member.poll()
+        assert cluster.admin.describe(topic) is None
+        cluster.topic(2, topic)
+        wait_for(lambda: len(member.poll(0).owned) == 2 and member.consumer.joined())
 
 
 def test_a_newcomer_takes_only_its_share(cluster):

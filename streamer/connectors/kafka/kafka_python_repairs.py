@@ -1,0 +1,48 @@
+"""Repairs of kafka-python 3.0: all our uses of its private parts. The contract tests cover each."""
+
+from typing import Any
+
+from kafka import KafkaProducer
+from kafka.record.default_records import DefaultRecordBatch
+
+_read_strictly = DefaultRecordBatch._read_msg
+
+
+class _Lenient(bytearray):
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return _Lenient(item) if isinstance(index, slice) else item
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+def _read_leniently(batch: Any) -> Any:
+    try:
+        return _read_strictly(batch)
+    except UnicodeDecodeError:
+        batch._buffer = _Lenient(batch._buffer)
+        return _read_strictly(batch)
+
+
+def tolerate_any_header_name() -> None:
+    """Brokers accept a header whose name is not UTF-8.
+
+    The library takes the whole batch for corrupt and has no way past it, so one producer's slip
+    would stop the partition for good.
+    """
+    DefaultRecordBatch._read_msg = _read_leniently
+
+
+def forbid_creating_topics(client: Any) -> None:
+    """`allow_auto_create_topics=False` is accepted, but never reaches the part that asks."""
+    cluster = client._metadata if isinstance(client, KafkaProducer) else client._manager.cluster
+    cluster.config["allow_auto_create_topics"] = False
+
+
+def keep_joining(consumer: Any) -> None:
+    """A join that began because a topic's partitions changed is forgotten if a poll ends first.
+
+    The member then stays outside its group for ever.
+    """
+    consumer._coordinator.request_rejoin()
