@@ -26,6 +26,8 @@ FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # Our matrices are small: further threads would mostly spin, at a third of all CPU time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     try:

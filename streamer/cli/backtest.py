@@ -66,6 +66,8 @@ class Backtest:
                 + (detector.status().problem or _why_unscored(detector, model))
             )
         summary = self._summary()
+        if model and self._counts["warmup"]:
+            summary.append(f"The warm-up was for record types that {model} does not know.")
         say(*summary)
         if self._findings and self._report_path:
             from streamer.report.page import render

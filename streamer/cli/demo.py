@@ -79,7 +79,7 @@ def _narrate(story: "Story", steps: Iterable["Step"]) -> None:
     from streamer.cli.descriptions import blanket_lines, event_line, role_lines
 
     untold = story.scenes()
-    introduced = False
+    introduced = relearned = False
     for step in steps:
         if step.models and not introduced:
             introduced = True
@@ -89,8 +89,8 @@ def _narrate(story: "Story", steps: Iterable["Step"]) -> None:
         for event in step.events:
             show(event_line(event))
             if event.type == "baseline_changed":
+                relearned = True
                 show("", *blanket_lines(step.models)[:-2], "")
-    show(
-        "",
-        f"Done: {story.records:,} records. Try your own: streamer replay FILE --report out.html",
-    )
+    if not relearned:
+        show("", "The records ran out before the relearn. Give more --records to see it.")
+    show("", f"Done: {story.records:,} records. Try yours: streamer replay FILE --report out.html")

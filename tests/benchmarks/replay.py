@@ -17,6 +17,7 @@ import polars as pl
 
 STREAMER = [sys.executable, "-m", "streamer.cli"]
 STREAMS = ("servers/omi-1.parquet", "servers/machine-1-6.parquet")
+STEADY_ROWS = 5000  # each stream starts with this many rows of normal operation
 WRITERS = {
     "csv": pl.DataFrame.write_csv,
     "jsonl": pl.DataFrame.write_ndjson,
@@ -49,15 +50,15 @@ def measure(command):
     return sum(after[2:4]) - sum(before[2:4]), time.perf_counter() - began
 
 
-def repeated(table, rows):
-    return table[np.arange(rows) % len(table)]
+def write_repeated(table, rows, path):
+    WRITERS[path.suffix[1:]](table[np.arange(rows) % len(table)], path)
 
 
 def river_seconds(table, path, rows, timed_rows):
     """With fewer timed rows, only the time that they add to a start is scaled up."""
 
     def run(count):
-        WRITERS[path.suffix[1:]](repeated(table, count), path)
+        write_repeated(table, count, path)
         return measure([sys.executable, "-c", RIVER_SCRIPT, path])[0]
 
     if timed_rows >= rows:
@@ -90,17 +91,19 @@ def main(arguments=None):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         print_start_times(folder, tables[0])
-        print("\n| Fields | Format | streamer, CPU seconds | river, CPU seconds | Ratio |")
-        print("|---|---|---|---|---|")
+        print("\n| Fields | Format | river | Steady | Ratio | With relearns | Ratio |")
+        print("|---|---|---|---|---|---|---|")
         for table in tables:
-            for ending, write in WRITERS.items():
+            for ending in WRITERS:
                 path = folder / f"stream.{ending}"
-                write(repeated(table, options.rows), path)
-                ours, _ = measure([*STREAMER, "replay", path])
                 theirs = river_seconds(table, path, options.rows, options.river_rows)
+                cells = [table.width, ending, f"{theirs:.0f}"]
+                for part in (table.head(STEADY_ROWS), table):
+                    write_repeated(part, options.rows, path)
+                    ours, _ = measure([*STREAMER, "replay", path])
+                    cells += [f"{ours:.1f}", f"{theirs / ours:.1f}x"]
                 path.unlink()
-                cells = f"{ours:.1f} | {theirs:.1f} | {theirs / ours:.1f}x"
-                print(f"| {table.width} | {ending} | {cells} |", flush=True)
+                print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

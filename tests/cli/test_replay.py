@@ -65,6 +65,18 @@ def test_unreadable_lines_are_reported_and_shift_nothing(streamer, pumps_csv, tm
     assert "rejected 30" in outcome.err
 
 
+def test_telegraf_measurements_get_a_model_each_and_tags_name_the_entity(streamer, tmp_path):
+    lines = [
+        f"pump,host=a load={load},temp={temp},fan={fan}\nroom,host=b temp={20 + row % 17 / 9}\n"
+        for row, (load, temp, fan) in enumerate(pumps().select("load", "temp", "fan").rows())
+    ]
+    (tmp_path / "metrics").write_text("".join(lines))
+    outcome = streamer("replay", "metrics")
+    (probe,) = [event for event in outcome.events if event["source"] == {"row": 2 * PROBE_ROW}]
+    assert (probe["record_type"], probe["key"]) == ("pump", "host=a")
+    assert "Fields of pump" in outcome.err and "Fields of room" in outcome.err
+
+
 def test_the_label_reaches_the_figures_and_no_score(streamer):
     truth = (np.arange(3000) == PROBE_ROW) | (np.arange(3000) % 400 == 399)
     pumps().with_columns(truth=np.where(truth, "attack", "normal")).write_csv("labelled.csv")

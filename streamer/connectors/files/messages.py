@@ -1,5 +1,6 @@
 """Files that hold what a topic would: JSON Lines, JSON documents or line protocol."""
 
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +35,7 @@ def holds_documents(head: str) -> bool:
 def read_lines(blocks: Iterable[str], decoder: Decoder) -> Iterator[Chunk]:
     """One message a line. A line that cannot be read costs only itself."""
     for first_line, text in whole_records(blocks, end_of_lines):
-        lines = _to_bytes(text).split(b"\n")[:-1]
+        lines = io.BytesIO(_to_bytes(text)).readlines()
         yield from _decode(lines, range(first_line, first_line + len(lines)), decoder)
 
 

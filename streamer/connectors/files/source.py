@@ -22,7 +22,7 @@ from streamer.detection.records import from_arrow
 from streamer.errors import InputError, RecordError
 
 _PARQUET = b"PAR1"
-_CODECS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 _NOT_READ = {
     b"PK\x03\x04": "a workbook or a zip archive; save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",

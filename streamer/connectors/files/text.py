@@ -15,13 +15,13 @@ _PAUSE_SECONDS = 0.05
 
 def byte_blocks(stream: io.BufferedReader) -> Iterator[bytes]:
     """Large blocks while there is input, and whatever has come when there is none."""
-    while block := bytearray(stream.read1(BLOCK_BYTES)):
+    while block := stream.read1(BLOCK_BYTES):
         while not stream.seekable() and len(block) < BLOCK_BYTES:
             is_ready = select.select([stream], [], [], _PAUSE_SECONDS)[0]
             if not is_ready or not (more := stream.read1(BLOCK_BYTES)):
                 break
             block += more
-        yield bytes(block)
+        yield block
 
 
 def text_blocks(blocks: Iterable[bytes], encoding: str) -> Iterator[str]:

@@ -60,7 +60,7 @@ class Shape:
         size, width = len(rows), len(self._names)
         try:
             pack = struct.Struct(f"{width}d").pack
-            numbers = np.frombuffer(bytearray().join(starmap(pack, map(self._numbers_of, rows))))
+            numbers = np.frombuffer(b"".join(starmap(pack, map(self._numbers_of, rows))))
         except struct.error:  # a null
             values = chain.from_iterable(map(self._numbers_of, rows))
             numbers = np.fromiter(values, np.float64, size * width)
