@@ -39,7 +39,7 @@ def serve(
 
     with _listen(host, port) as server:
         server.set_app(answer)
-        Thread(target=server.serve_forever, name="endpoints", daemon=True).start()
+        Thread(target=server.serve_forever, args=(0.1,), name="endpoints", daemon=True).start()
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}"
         finally:

@@ -71,13 +71,13 @@ def peak_megabytes(worker):
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
 
-def started(group, client, values, *flags, workers=1):
+def started(group, client, values, *flags, workers=1, lead_in=LEAD_IN):
     """Workers that are past their warm-up, and have the partitions evenly."""
     running = [group.process(*DEFAULTS, "--client", client, *flags) for _ in range(workers)]
     share = len(group.cluster.ends(group.topic)) // workers
     for worker in running:
         worker.until(lambda it=worker: len(it.samples("restore_seconds")) == share)
-    fill(group.cluster, group.topic, values, LEAD_IN)
+    fill(group.cluster, group.topic, values, lead_in)
     wait_for(group.caught_up, 300)
     return running
 
@@ -87,13 +87,10 @@ def work_off(group, workers, values, count):
     for worker in workers:
         worker.process.send_signal(signal.SIGSTOP)
     fill(group.cluster, group.topic, values, count)
-    ends = group.cluster.ends(group.topic)
-    with closing(group.cluster.client.reader(group.names.group_id)) as reader:
-        began, cpu = time.monotonic(), sum(map(cpu_seconds, workers))
-        for worker in workers:
-            worker.process.send_signal(signal.SIGCONT)
-        for partition, end in ends.items():
-            wait_for(lambda at=partition, end=end: reader.committed(at).offset == end, 900)
+    began, cpu = time.monotonic(), sum(map(cpu_seconds, workers))
+    for worker in workers:
+        worker.process.send_signal(signal.SIGCONT)
+    wait_for(group.caught_up, 900)
     return time.monotonic() - began, sum(map(cpu_seconds, workers)) - cpu
 
 
@@ -164,19 +161,26 @@ def _delays(group, bursts, gap):
     return f"median {median:.0f} ms, p99 {p99:.0f} ms over {len(delays)} events at {rate:,.0f}/s"
 
 
+def _bursts(values, seconds):
+    stream = cycle(values)
+    return (list(islice(stream, 100)) for _ in range(100 * seconds))
+
+
 def latency(cluster, folder, seconds=30):
     values = load(folder, STREAMS[1], steady=True)
     strange = json.dumps(dict.fromkeys(json.loads(values[0]), 50)).encode()
-    flags = ["--alerts=records", "--time=none", "--false-alarm-rate=0.005"]
+    flags = ["--alerts=records", "--false-alarm-rate=0.005"]
     for client in CLIENTS:
         for extra in ([], ["--relearn-every=50000"]):
             with Group(cluster) as group:
-                (worker,) = started(group, client, values, *flags, *extra)
-                waits, stream = worker.metric("learn_waits_total"), cycle(values)
-                bursts = (list(islice(stream, 100)) for _ in range(100 * seconds))
-                print(f"{client}: {_delays(group, bursts, 0.01)}", end="; ")
+                (worker,) = started(group, client, values, *flags, *extra, lead_in=0)
+                _delays(group, _bursts(values, 3), 0.01)  # the warm-up, at the same pace
+                waits, cpu = worker.metric("learn_waits_total"), cpu_seconds(worker)
+                delays = _delays(group, _bursts(values, seconds), 0.01)
+                busy = (cpu_seconds(worker) - cpu) / seconds
                 waits = worker.metric("learn_waits_total") - waits
-                print(f"{worker.metric('relearns_total'):.0f} relearns, {waits:.0f} waits")
+                relearns = f"{worker.metric('relearns_total'):.0f} relearns, {waits:.0f} waits"
+                print(f"{client}: {delays}; {relearns}; {busy:.0%} of a core")
                 if not extra:
                     print(f"  lone records: {_delays(group, [[strange]] * 20, 0.7)}")
 

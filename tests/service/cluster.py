@@ -81,11 +81,6 @@ class Cluster(ExitStack):
     def events(self, topic):
         return [json.loads(message.value) for message in self.read(topic)]
 
-    def committed(self, group, topic):
-        with closing(self.client.reader(group)) as reader:
-            commits = {partition: reader.committed(partition) for partition in self.ends(topic)}
-        return {partition: commit and commit.offset for partition, commit in commits.items()}
-
     def set_offset(self, group, topic, offset, note=""):
         with self.operator() as operator:
             place = TopicPartition(topic, 0)

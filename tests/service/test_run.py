@@ -10,6 +10,7 @@ from kafka.admin import ConfigResource
 
 from streamer import Detector
 from streamer.connectors.formats import FormatSettings
+from streamer.connectors.kafka.seam import Partition
 from streamer.errors import ConfigError, InputError
 from streamer.service import reporter
 from streamer.service.stream import Stream
@@ -141,8 +142,7 @@ def test_while_publishing_fails_nothing_is_committed_and_then_it_resumes(group):
         worker.until_unready(f"cannot write to {alerts}")
         group.produce(pumps(1000, first=1000, probes={1900}))
         worker.until(lambda: worker.metric("delivery_failures_total") >= 3)
-        (committed,) = cluster.committed(group.names.group_id, group.topic).values()
-        assert (committed or 0) <= 900
+        assert group.committed(Partition(group.topic, 0)) <= 900
         assert worker.metric("records_total") <= 1000
         with cluster.operator() as operator:
             operator.alter_configs(

@@ -136,6 +136,7 @@ class Group(ExitStack):
         self.names = ServiceSettings(
             topic=self.topics, alerts_topic=unique("alerts"), group=unique("group")
         )
+        self._reader = self.enter_context(closing(cluster.client.reader(self.names.group_id)))
 
     @contextmanager
     def worker(self, from_beginning=True, model=None, formats=None, **detector):
@@ -180,11 +181,13 @@ class Group(ExitStack):
     def produce(self, records, partition=0):
         return self.cluster.produce(self.topic, records, partition)
 
+    def committed(self, partition):
+        commit = self._reader.committed(partition)
+        return commit.offset if commit else -1
+
     def caught_up(self):
-        return all(
-            self.cluster.committed(self.names.group_id, topic) == self.cluster.ends(topic)
-            for topic in self.topics
-        )
+        ends = [each for topic in self.topics for each in self.cluster.ends(topic).items()]
+        return all(self.committed(partition) == end for partition, end in ends)
 
     def catch_up(self, **options):
         """Run a worker until it has done all there is to do."""

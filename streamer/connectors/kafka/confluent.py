@@ -298,7 +298,10 @@ class _Consumer:
             (found,) = self._consumer.committed([TopicPartition(*partition)], seam.REQUEST_SECONDS)
             if found.error:
                 raise KafkaException(found.error)
-        return Commit(found.offset, found.metadata or "") if found.offset >= 0 else None
+        note = ""
+        with suppress(UnicodeDecodeError):  # it reads past the end of another program's note
+            note = found.metadata or ""
+        return Commit(found.offset, note) if found.offset >= 0 else None
 
     def close(self) -> None:
         with suppress(KafkaException):

@@ -302,14 +302,18 @@ class _Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.resume(TopicPartition(*partition))
 
     def commit(self, commits: Mapping[Partition, Commit]) -> None:
-        offsets = {TopicPartition(*at): OffsetAndMetadata(*to, -1) for at, to in commits.items()}
+        # confluent-kafka ends a note with a zero byte, and reads on past one that has none.
+        offsets = {
+            TopicPartition(*partition): OffsetAndMetadata(offset, f"{note}\0", -1)
+            for partition, (offset, note) in commits.items()
+        }
         with _attempt("commit offsets"):
             self._consumer.commit(offsets, timeout_ms=seam.CONNECT_SECONDS * 1000)
 
     def committed(self, partition: Partition) -> Commit | None:
         with _attempt("read the group's offsets"):
             found = self._consumer.committed(TopicPartition(*partition), True, REQUEST_MS)
-        return Commit(found.offset, found.metadata or "") if found else None
+        return Commit(found.offset, (found.metadata or "").rstrip("\0")) if found else None
 
     def close(self) -> None:
         with suppress(errors.KafkaError):

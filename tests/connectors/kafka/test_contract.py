@@ -158,10 +158,19 @@ def test_partitions_arrive_paused_and_pausing_loses_nothing(cluster):
         assert member.consumer.position(partition) <= 2, "a seek back must forget the position"
         wait_for(lambda: member.poll().offsets == list(range(2, 15)))
 
-        with closing(cluster.client.reader(group)) as reader:
-            assert reader.committed(partition) is None
-            member.consumer.commit({partition: Commit(7, "note")})
-            assert reader.committed(partition) == Commit(7, "note")
+
+def test_either_client_reads_a_commit_and_its_note(cluster):
+    topic, group = cluster.topic(), unique("group")
+    partition = Partition(topic, 0)
+    with closing(Member(cluster, group, topic)) as member:
+        member.start(partition, 0)
+        assert member.consumer.committed(partition) is None
+        for client in CLIENTS:
+            settings = cluster.settings.model_copy(update={"client": client})
+            with closing(client_for(settings).reader(group)) as reader:
+                for length in range(1, 50, 4):
+                    member.consumer.commit({partition: Commit(length, "n" * length)})
+                    assert reader.committed(partition) == Commit(length, "n" * length)
 
 
 def test_a_member_creates_no_topic_and_takes_up_one_that_appears(cluster):
