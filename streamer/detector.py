@@ -29,7 +29,8 @@ from streamer.errors import ConfigError, InputError, SnapshotError
 from streamer.events import Event
 from streamer.settings import MIN_WARMUP, DetectorSettings, first_problem
 from streamer.stats.compiled import is_cached
-from streamer.stats.scoring import BLOCK, score_records
+from streamer.stats.running import BLOCK
+from streamer.stats.scoring import score_records
 
 MAX_FIT_RECORDS = 100_000
 

@@ -58,6 +58,7 @@ class FieldChange(_Frozen):
     after: Value
     spread_before: float | None = Field(description="Standard deviation. Null for a category.")
     spread_after: float | None
+    new_values: list[Value] = Field([], description="Categories that were not known before.")
     gained: list[str] = Field(description="Fields that joined its blanket.")
     lost: list[str] = Field(description="Fields that left its blanket.")
 

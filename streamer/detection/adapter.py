@@ -26,7 +26,7 @@ from streamer.detection.window import Window
 from streamer.events import Event
 from streamer.stats.compiled import Array
 from streamer.stats.preparation import DAY
-from streamer.stats.scoring import BLOCK
+from streamer.stats.running import BLOCK
 
 _LEAST_DELAY, _MOST_DELAY = 2, 128  # blocks
 _LEARNING_SECONDS = 2.0  # of event time that a relearn gets before the stream waits for it
@@ -165,7 +165,8 @@ class Adapter:
             return False
         oldest = next(iter(scene.announcer.open.items()), None)
         is_ripe = oldest is not None and scene.has_lasted(oldest[0], oldest[1].since)
-        return is_ripe or self._cause(scene, None)[0] is not None
+        is_due = is_ripe or self._cause(scene, None)[0] is not None
+        return is_due and not self.drift.is_escalating
 
     def _cause(self, scene: Scene, docket: Docket | None) -> tuple[Cause | None, Change | None]:
         drift, schema = self.drift.change, self.schema.change

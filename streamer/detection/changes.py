@@ -4,6 +4,7 @@ import numpy as np
 
 from streamer.detection.explain import show
 from streamer.detection.model import Model
+from streamer.detection.schema import FieldSpec
 from streamer.events import FieldChange, Value
 from streamer.stats.preparation import amounts
 
@@ -13,6 +14,7 @@ _MOST_NAMED = 4
 def field_changes(old: Model, new: Model, suspects: list[str]) -> list[FieldChange]:
     """The `suspects`, in their order, and then the other fields that moved or changed blankets."""
     before, after = _habits(old), _habits(new)
+    kinds = [{spec.name: spec for spec in model.schema.scored} for model in (old, new)]
     found = []
     for name in dict.fromkeys([*suspects, *sorted(before.keys() | after.keys())]):
         (was, spread_was), (now, spread_now) = (side.get(name, (None, None)) for side in (before, after))
@@ -23,6 +25,7 @@ def field_changes(old: Model, new: Model, suspects: list[str]) -> list[FieldChan
             after=now,
             spread_before=spread_was,
             spread_after=spread_now,
+            new_values=_new_values(kinds[0].get(name), kinds[1].get(name)),
             gained=sorted(members - members_were),
             lost=sorted(members_were - members),
         )
@@ -55,7 +58,7 @@ def describe(changes: list[FieldChange]) -> str:
     """The changes in one line. Those that can be put in figures come first."""
     ranked = sorted(changes, key=lambda change: not has_moved(change))
     parts = [
-        f"{change.name} {', '.join(_phrases(change) or ['stands differently to its blanket'])}"
+        f"{change.name} {', '.join(_phrases(change) or ['behaves differently'])}"
         for change in ranked[:_MOST_NAMED]
     ]
     if len(changes) > _MOST_NAMED:
@@ -66,6 +69,13 @@ def describe(changes: list[FieldChange]) -> str:
 def _habits(model: Model) -> dict[str, tuple[Value, float | None]]:
     rows = zip(model.schema.scored, model.typical, model.spread.tolist(), strict=True)
     return {spec.name: (typical, None if spec.categories else spread) for spec, typical, spread in rows}
+
+
+def _new_values(old: FieldSpec | None, new: FieldSpec | None) -> list[Value]:
+    """The commonest new categories, unless new ones were usual anyway."""
+    if not (old and new and old.novelty):
+        return []
+    return [kind for kind in new.categories if kind not in old.categories][:_MOST_NAMED]
 
 
 def _phrases(change: FieldChange) -> list[str]:
@@ -79,8 +89,8 @@ def _phrases(change: FieldChange) -> list[str]:
             phrases.append(f"moved from {show(was)} to {show(now)}")
         if not spread_was / 1.4 <= spread_now <= spread_was * 1.4:
             phrases.append(f"changed its spread from {show(spread_was)} to {show(spread_now)}")
-    elif was != now:
-        phrases.append(f"is mostly {show(now)} now, not {show(was)}")
+    elif change.new_values:
+        phrases.append(f"also takes {' and '.join(map(show, change.new_values))}")
     for verb, names in (("gained", change.gained), ("lost", change.lost)):
         if names:
             phrases.append(f"{verb} {' and '.join(names[:_MOST_NAMED])}")

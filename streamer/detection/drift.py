@@ -1,6 +1,8 @@
 """Notice that the stream has changed: in its distribution, its fields or its daily pattern."""
 
+import math
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from streamer.settings import DetectorSettings
 from streamer.stats.compiled import Array
 from streamer.stats.daily import find_profile
 from streamer.stats.preparation import DAY
-from streamer.stats.scoring import BAD, BLOCK, GOOD
+from streamer.stats.running import BAD, BLOCK, GOOD
 
 _RESTART = 32  # blocks
 _CALM_BLOCKS = 2
@@ -40,20 +42,29 @@ class DriftWatch:
 
     inputs: list[float] = field(default_factory=list)
     change: Change | None = None
-    calm: int = 0
+    suspects: dict[int, int] = field(default_factory=dict)  # drifting field: calm blocks in a row
     found: int = 0
+    sizes: list[float] = field(default_factory=list)  # of the latest blocks' departures
 
     def __post_init__(self) -> None:
         self._test: Any = None
 
-    def update(self, scorer: Scorer, place: Place) -> None:
-        departure = float(scorer.departures.max())
+    @property
+    def is_escalating(self) -> bool:
+        """Whether a further change came during the window, too late to have lasted."""
+        early, late = self.sizes[: len(self.sizes) // 3 + 1], self.sizes[-3:]
+        return bool(self.sizes) and median(late) > 1.5 * median(early) + 1
+
+    def update(self, scorer: Scorer, place: Place, window: int) -> None:
+        departures = scorer.departures
+        self.sizes = [*self.sizes, math.sqrt(departures @ departures)][-(window // BLOCK + 1) :]
         if self.change:
-            self.calm = self.calm + 1 if departure < 0.9 else 0
-            if self.calm >= _CALM_BLOCKS:
-                self.change = None
+            # Among many fields some other one is always off by chance; that keeps no change alive.
+            calm = {f: run + 1 if departures[f] < 0.9 else 0 for f, run in self.suspects.items()}
+            self.suspects = {f: run for f, run in calm.items() if run < _CALM_BLOCKS}
+            self.change = self.change if self.suspects else None
             return
-        excess = min(max(departure - 1, 0.0), 1.0)
+        excess = min(max(float(departures.max()) - 1, 0.0), 1.0)
         if not excess and not self.inputs:
             return
         if self._test is None:
@@ -61,7 +72,8 @@ class DriftWatch:
         self._test.update(excess)
         self.inputs.append(excess)
         if self._test.drift_detected:
-            self.change, self.calm = Change(scorer.count, scorer.now, place), 0
+            self.change = Change(scorer.count, scorer.now, place)
+            self.suspects = dict.fromkeys(np.flatnonzero(departures > 1).tolist(), 0)
             self.found += 1
         if self.change or len(self.inputs) >= _RESTART:
             self.inputs, self._test = [], None

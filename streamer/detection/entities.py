@@ -12,7 +12,7 @@ from streamer.stats.evidence import TREND
 from streamer.stats.incidents import ENTITY, INCIDENT, MAX_OPEN
 from streamer.stats.lanes import WIDTH
 from streamer.stats.preparation import TRACK
-from streamer.stats.scoring import BLOCK, SPARE
+from streamer.stats.running import BLOCK, SPARE
 
 _ARRAYS = ("state", "incidents", "tracks", "trends")
 

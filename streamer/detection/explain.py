@@ -18,8 +18,9 @@ from streamer.stats.lanes import WIDTH
 from streamer.stats.merit import with_members
 from streamer.stats.mixture import CONDITIONAL, EXPECTED, SPREAD, read_all
 from streamer.stats.preparation import AMOUNT, BASE, UNIT, amounts
-from streamer.stats.scoring import BLOCK
+from streamer.stats.running import BLOCK
 
+_FAR = 6.0  # an expectation this many standard deviations out is an extrapolation
 _MOST_GIVEN = 3  # in a summary
 
 
@@ -64,7 +65,8 @@ class Explainer:
             amount = self._notes[AMOUNT, field]
             inside = (ranges[1] <= amount) & (amount <= ranges[2])
             # If it agrees with a blanket that is itself far out, the plain range says more.
-            view = int(inside[0] and not inside[1])
+            is_far_fetched = abs(readings[EXPECTED, 0] - readings[EXPECTED, 1]) > _FAR
+            view = int((inside[0] or is_far_fetched) and not inside[1])
             expected, low, high = _rounded(*ranges[:, view])
             given = {} if view else given
         explanation = FieldExplanation(

@@ -18,7 +18,7 @@ from streamer.stats.incidents import MAX_OPEN
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import GROUP
 from streamer.stats.preparation import CATEGORY, EFFECT, FIELD, SLOTS_PER_DAY, TRACK
-from streamer.stats.scoring import BLOCK
+from streamer.stats.running import BLOCK
 
 
 def check_stream(stream: Stream) -> None:
@@ -48,7 +48,7 @@ def _check_model(model: Model) -> None:
     _expect(layout.tables, np.float32, (layout.tables.size,))
     _expect(layout.profile, np.float64, (SLOTS_PER_DAY, fields))
     _expect(baseline.densities.gauges, GAUGE, (groups,))
-    _expect(baseline.densities.calibration, CALIBRATION, (1,))
+    _expect(baseline.densities.calibration, CALIBRATION, (2,))
     _expect(model.clock, CLOCK, (1,))
     _expect(model.tracks, TRACK, (len(model.entity_names), fields))
     _check_groups(baseline.densities.groups, model)

@@ -21,7 +21,7 @@ from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import EXPECTED, SPREAD, read_all
 from streamer.stats.preparation import BASE, CATEGORY, TRACK, UNIT, amounts, prepare_all
 from streamer.stats.robust import means
-from streamer.stats.scoring import BLOCK
+from streamer.stats.running import BLOCK
 
 _PASSING = 1 / 3  # of a window; more than this in incidents is not a passing fault
 _ENTITY_RECORDS = 100  # flagged, before one entity's change counts as lasting

@@ -19,13 +19,12 @@ from streamer.stats.evidence import VERDICT
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import blank_reading, refresh
 from streamer.stats.preparation import DAY, DAY_PART, NOTES, blank_points
-from streamer.stats.scoring import BLOCK, CONTROL, MOMENT, OUTCOME, Scoring, score_records
-from streamer.stats import densities
+from streamer.stats.running import BLOCK, CONTROL, MOMENT, OUTCOME, Running
+from streamer.stats.scoring import score_records
 
 RECORDS_WITHOUT_TIME = 100_000  # stand for a day in the alert budget
 _DENSITY_MEMORY = 5000.0  # learned records
 _BUDGET_MARGIN = 0.1  # tails this far out are extrapolated, so aim well below the budget
-K=dict(k1=16.,k2=0.,k3=10.,cm=50.,dm=5000.)
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Scorer:
     # This block so far.
     points: Array
     notes: Floats
-    block: Array
+    moments: Array
     tally: Array
 
     def __post_init__(self) -> None:
@@ -51,7 +50,7 @@ class Scorer:
         self.reading = blank_reading(self.groups)
         self.verdict = np.zeros((VERDICT, len(self.groups), WIDTH), np.float32)
         self._work = monitor.workspace(self.groups)
-        self._scoring: Scoring | None = None
+        self._running: Running | None = None
         # The kernel's arguments for a record that comes alone.
         values, whole = np.zeros((1, len(self.model.schema.names))), np.zeros(1, np.int64)
         self.lone = (values, np.zeros(1), whole, whole.copy(), np.zeros(1, OUTCOME))
@@ -69,11 +68,11 @@ class Scorer:
         baseline, fields = model.baseline, len(model.schema.names)
         groups = baseline.densities.groups
         control = np.zeros(1, CONTROL)
-        control["carry"], control["trim"] = baseline.densities.carry, -math.log(baseline.densities.trim)
-        control["lone"]=densities.K['lone']
-        for k in ('k1','k2','k3'): control[k]=K[k]
-        block = np.zeros(BLOCK, MOMENT)
-        block["time"] = np.nan
+        for name in ("carry", "usual_score", "most_habit"):
+            control[name] = getattr(baseline.densities, name)
+        control["trim"] = -math.log(baseline.densities.trim)
+        moments = np.zeros(BLOCK, MOMENT)
+        moments["time"] = np.nan
         scorer = cls(
             model,
             groups.copy(),
@@ -86,7 +85,7 @@ class Scorer:
             np.zeros(fields, np.float32),
             blank_points(BLOCK, len(groups) * WIDTH, len(baseline.layout.effects)),
             np.zeros((BLOCK, NOTES, fields)),
-            block,
+            moments,
             np.zeros((2, fields), np.int64),
         )
         control["per_day"] = scorer.records_per_day
@@ -103,10 +102,10 @@ class Scorer:
         for name, learned in zip(model.entity_names, model.tracks, strict=True):
             if name in entities.slots:
                 tracks[["level", "count"]][entities.slots[name]] = learned[["level", "count"]]
-        for name in ("score", "rest_score", "pressure"):
+        for name in ("score", "rest_score", "habit", "pressure"):
             entities.state[name] = 0
         scorer.clock[:], scorer.control["count"] = self.clock, self.count
-        scorer.control["per_day"], scorer.block[:] = self.control["per_day"], self.block
+        scorer.control["per_day"], scorer.moments[:] = self.control["per_day"], self.moments
         scorer.diary = aligned_diary(self.diary, places)
         return scorer
 
@@ -127,7 +126,7 @@ class Scorer:
     @property
     def has_time(self) -> bool:
         """Whether the latest records had any."""
-        return not np.isnan(self.block["time"]).all()
+        return not np.isnan(self.moments["time"]).all()
 
     def obey(self, rules: Rules) -> None:
         """Follow the settings and the holds."""
@@ -149,14 +148,15 @@ class Scorer:
         return self.entities.admit_all(keys, settings.max_entities)
 
     @property
-    def scoring(self) -> Scoring:
+    def running(self) -> Running:
         entities, baseline = self.entities, self.model.baseline
-        if self._scoring is None or self._scoring.entities is not entities.state:
-            self._scoring = Scoring(
+        if self._running is None or self._running.entities is not entities.state:
+            self._running = Running(
                 baseline.layout,
                 self.groups,
                 baseline.densities.gauges,
                 self.learns,
+                baseline.densities.calibration,
                 self.calibration,
                 self.clock,
                 self.control,
@@ -166,22 +166,22 @@ class Scorer:
                 entities.trends,
                 self.points,
                 self.notes,
-                self.block,
+                self.moments,
                 self.tally,
                 self.point,
                 self.reading,
                 self.verdict,
             )
-        return self._scoring
+        return self._running
 
     def end_block(self, rules: Rules) -> None:
         """Let the statistics move, and see how far the block is from the baseline."""
-        refresh(self.groups, K['dm'])
+        refresh(self.groups, _DENSITY_MEMORY)
         # Enough records to see some fifty beyond the rate asked for.
-        memory = min(max(K['cm'] / rules.settings.false_alarm_rate, 2e3), 1e6)
+        memory = min(max(50 / rules.settings.false_alarm_rate, 2e3), 1e6)
         recalibrate(self.calibration, memory)
         if not math.isnan(now := self.now):
-            daily.write(self.diary, self.block["time"], self.notes[:, DAY_PART], now)
+            daily.write(self.diary, self.moments["time"], self.notes[:, DAY_PART], now)
             self.control["per_day"] = self.records_per_day
             self._share_budget(rules)
         self.tally[:] = 0
@@ -201,5 +201,5 @@ class Scorer:
         values[:, [name in without for name in schema.names]] = np.nan
         slots, outcomes = actor.slots(batch, settings), np.zeros(size, OUTCOME)
         places = np.zeros(size, np.int64)
-        score_records(actor.scoring, values, schema.times(batch), slots, places, outcomes, 0, size, True)
-        return outcomes["surprise"]
+        score_records(actor.running, values, schema.times(batch), slots, places, outcomes, 0, size, True)
+        return outcomes["score"]

@@ -14,7 +14,7 @@ class Sheet:
     def __init__(self, first_row: int, size: int, wants_trace: bool) -> None:
         self.first_row = first_row
         self.surprise = np.full(size, np.nan)
-        self.raw = np.full(size, np.nan)
+        self.score = np.full(size, np.nan)
         self.top_field = np.full(size, None, dtype=object)
         self.evidence = np.full(size, np.inf)
         self.events: list[tuple[int, Event]] = []  # each with its record's index
@@ -24,8 +24,7 @@ class Sheet:
         p_values = np.maximum(np.exp(-self.surprise), SMALLEST_P)
         events = [event for _, event in sorted(self.events, key=lambda pair: pair[0])]
         flagged = p_values <= false_alarm_rate
-        Sheet.last=self
-        return Result(self.surprise, p_values, flagged, self.top_field, events, self.evidence, self._trace())
+        return Result(self.score, p_values, flagged, self.top_field, events, self.evidence, self._trace())
 
     def _trace(self) -> Trace | None:
         if self.traces is None:

@@ -28,7 +28,7 @@ from streamer.stats.evidence import GAUGE
 from streamer.stats.incidents import ENTITY, INCIDENT
 from streamer.stats.mixture import GROUP
 from streamer.stats.preparation import EFFECT, FIELD, TRACK
-from streamer.stats.scoring import CONTROL, MOMENT
+from streamer.stats.running import CONTROL, MOMENT
 
 MAGIC = b"streamer"
 VERSION = 1

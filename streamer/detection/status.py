@@ -4,7 +4,7 @@ import math
 
 from streamer.detection.results import Status
 from streamer.detection.state import MAX_RECORD_TYPES, State
-from streamer.stats.scoring import BAD, GOOD
+from streamer.stats.running import BAD, GOOD
 
 
 def status_of(state: State) -> Status:

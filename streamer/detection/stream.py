@@ -21,7 +21,8 @@ from streamer.detection.window import Window
 from streamer.errors import StreamerError
 from streamer.events import Event
 from streamer.stats.compiled import Array
-from streamer.stats.scoring import BAD, BLOCK, GOOD, OUTCOME, score_records
+from streamer.stats.running import BAD, BLOCK, GOOD, OUTCOME
+from streamer.stats.scoring import score_records
 
 _CHUNK = 16 * BLOCK  # records encoded at once
 
@@ -135,7 +136,7 @@ class Stream:
             slots[rows] = scorer.slots(part, rules.settings)
             while row < rows.stop:
                 arrays = (values, times, slots, positions, outcomes)
-                row = score_records(scorer.scoring, *arrays, row, rows.stop, True)
+                row = score_records(scorer.running, *arrays, row, rows.stop, True)
                 if outcomes["needs_event"][row - 1]:
                     self.place = place_of(row - 1)
                     record = batch[row - 1 : row]
@@ -148,16 +149,15 @@ class Stream:
             if scorer.count % BLOCK == 0:
                 note(row - 1, self._end_block(rules))
         surprise = outcomes["surprise"][:row]
-        sheet.surprise[indexes[:row]] = surprise
+        sheet.surprise[indexes[:row]], sheet.score[indexes[:row]] = surprise, outcomes["score"][:row]
         sheet.evidence[indexes[:row]] = rules.settings.alert_budget * np.exp(-outcomes["excess"][:row])
         sheet.top_field[indexes[:row]] = objects([*schema.names, None])[outcomes["top"][:row]]
-        sheet.raw[indexes[:row]]=outcomes["raw"][:row]
         self.counts.scored_records += int((surprise >= 0).sum())
         self.counts.flagged_records += int((surprise >= scorer.control["flag"][0]).sum())
         return row
 
     def step(self, record: Mapping[str, Any], row: int, rules: Rules, commit: bool) -> float:
-        """The same for one flat record outside Kafka, dropping its events. Returns its surprise."""
+        """The same for one flat record outside Kafka, dropping its events. Returns its score."""
         if self.scorer is None or self.first_job:
             if commit:
                 self._warm_up(from_dicts([record]), rules)
@@ -170,8 +170,8 @@ class Stream:
         entities = scorer.entities
         slots[0] = entities.admit(key, rules.settings.max_entities) if commit else entities.find(key)
         times[0], positions[0] = scorer.model.schema.encode_one(record, values[0]), row
-        score_records(scorer.scoring, *lone, 0, 1, commit)
-        surprise, needs_event = outcomes.item(0)[:2]
+        score_records(scorer.running, *lone, 0, 1, commit)
+        score, needs_event = outcomes.item(0)[:2]
         if commit:
             self.window.add_one(dict(record))
             if needs_event or self.window.filled == BLOCK:
@@ -180,7 +180,7 @@ class Stream:
                 self._announce(from_dicts([record]), int(slots[0]), outcomes[0], rules)
             if self.window.filled == BLOCK:
                 self._end_block(rules)
-        return float(surprise)
+        return float(score)
 
     def _is_due(self) -> bool:
         job = self.adapter.job
@@ -205,7 +205,7 @@ class Stream:
         scene, adapter, settings = self.scene(rules), self.adapter, rules.settings
         scorer, schema = scene.scorer, scene.scorer.model.schema
         keep = max(settings.warmup, 4 * BLOCK)
-        block = self.window.end_block(scorer.block["incident"], schema.short, keep)
+        block = self.window.end_block(scorer.moments["incident"], schema.short, keep)
         good, bad = int(scorer.tally[GOOD].sum()), int(scorer.tally[BAD].sum())
         self.counts.bad_values += bad
         self.counts.missing_values += BLOCK * len(schema.names) - good - bad
@@ -215,7 +215,7 @@ class Stream:
         for change in adapter.schema.update(block, scorer, settings, self.place):
             events.append(self.announcer.schema_changed(self.place, change))
         scorer.end_block(rules)
-        adapter.drift.update(scorer, self.place)
+        adapter.drift.update(scorer, self.place, settings.warmup)
         adapter.days.update(scorer)
         events += adapter.consider(scene)
         return events + self._evict(scorer, rules)

@@ -6,9 +6,9 @@ import numpy as np
 
 from streamer.stats import categories, daily, merit, scales
 from streamer.stats.compiled import Array, Floats
-from streamer.stats.densities import Densities, Window, learn_densities
+from streamer.stats.densities import CATEGORICAL, Densities, Sample, learn_densities
 from streamer.stats.lanes import WIDTH
-from streamer.stats.mixture import SLOTS
+from streamer.stats.mixture import OWN, SLOTS
 from streamer.stats.monitor import Yardstick, measure
 from streamer.stats.preparation import (
     AMOUNT,
@@ -102,18 +102,22 @@ def learn_baseline(rows: Rows) -> Learned:
     column_floors = np.full(points.shape[1], scales.LEAST_VARIANCE)
     column_floors[: len(fields)] = np.where(is_category, _CATEGORY_FLOOR, floors)
     column_floors[width] = 1
-    is_discrete = np.zeros(points.shape[1], np.int8)
-    is_discrete[: len(fields)] = np.where(is_category, 2, rests)
-    is_discrete[width + 2 :] = 2
-    states = _rare_states(amounts[kept], is_category, rests)
-    window = Window(points, entities[kept], len(fields), is_discrete, states)
-    densities, held_out = learn_densities(window, columns, column_floors)
+    holds = np.zeros(points.shape[1], np.int8)
+    holds[: len(fields)] = np.where(is_category, CATEGORICAL, rests)
+    holds[width + 2 :] = CATEGORICAL
+    sizes = np.zeros(width, np.int64)
+    sizes[: len(fields)] = np.minimum(structure.blanket_sizes(), OWN)
+    is_rare = _in_rare_state(amounts[kept], is_category, rests)
+    sample = Sample(points, entities[kept], len(fields), is_rare, holds, column_floors, columns, sizes)
+    densities, held_out = learn_densities(sample)
+    usable = np.array([field not in structure.sources for field in range(len(fields))])
     baseline = Baseline(
         layout,
         densities,
         measure(densities.groups, points, len(fields)),
         follows_time,
-        *_merits(densities.groups, points, held_out, structure),
+        (merit.strengths(densities.groups, points, held_out) * (sizes > 0))[: len(fields)],
+        merit.sufficiencies(densities.groups, points, sizes, usable),
     )
     return Learned(baseline, structure, tracks, shift, diary, amounts)
 
@@ -209,27 +213,15 @@ def _lay_out(
     return Layout(fields, np.array(effects, EFFECT), flat, profile), points, columns
 
 
-def _rare_states(amounts: Floats, is_category: Array, rests: Array) -> Array:
-    """Per discrete field: the rows in which it is in a rare state that recurs."""
-    states = np.zeros((len(amounts), 0), bool)
+def _in_rare_state(amounts: Floats, is_category: Array, rests: Array) -> Array:
+    """The rows in which some discrete field has a rare value that recurs."""
+    found = np.zeros(len(amounts), bool)
     for field in np.flatnonzero(is_category | rests):
         column = amounts[:, field]
-        distinct, code, counts = np.unique(column, return_inverse=True, return_counts=True)
+        _, code, counts = np.unique(column, return_inverse=True, return_counts=True)
         if not is_category[field]:
             code = (code != counts.argmax()).astype(np.intp)
             counts = np.bincount(code)
         is_rare = (counts >= 3) & (counts < 0.03 * len(column))
-        states = np.column_stack([states, is_rare[code] & ~np.isnan(column)])
-    return states
-
-
-def _merits(
-    groups: Array, points: Array, held_out: Array, structure: Structure
-) -> tuple[Floats, Floats]:
-    fields = len(structure.members)
-    sizes = np.zeros(len(groups) * WIDTH, np.int64)
-    for field in range(fields):
-        sizes[field] = len(structure.sources.get(field) or structure.graph.blanket(field))
-    usable = np.array([field not in structure.sources for field in range(fields)])
-    strength = merit.strengths(groups, points, held_out)[:fields] * (sizes[:fields] > 0)
-    return strength, merit.sufficiencies(groups, points, sizes, usable)
+        found |= is_rare[code] & ~np.isnan(column)
+    return found

@@ -2,6 +2,10 @@
 
 A histogram with forgetting gives the bulk. Beyond its last well-filled bin, the tail is
 exponential. Gross scores stay out, so that a fault does not become normal by repeating.
+
+There are two tables. PLAIN is of the scores, and decides incidents. NEWS gives the p-values: it is
+of each score less a habit, the bounded excess of the last few. Real series have long, mildly odd
+stretches, and these are flagged when they begin, not throughout.
 """
 
 import numpy as np
@@ -9,8 +13,10 @@ import numpy as np
 from streamer.stats.compiled import Array, Floats, Struct, kernel, step
 from streamer.stats.robust import RARE
 
+PLAIN, NEWS = range(2)
 BINS = 256
 GROSS = 16.0  # a surprise that a normal record reaches once in nine million
+_LEAST_SCALE = 0.5  # scores are made of evidence in nats, so no true tail falls much faster
 _LOWEST, _PER_UNIT = -3.0, 28.0  # bins are even in asinh((score - centre) / spread)
 
 CALIBRATION = np.dtype(
@@ -43,10 +49,27 @@ def surprise_of(table: Struct, score: float, place: float) -> float:
     return float(low + (high - low) * (place - int(place)))
 
 
+@step
+def habituate(score: float, habit: float, usual: float, most: float) -> tuple[float, float]:
+    """What is news in a score, and the habit that it leaves."""
+    return score - max(habit, 0.0), habit + 0.1 * (min(score - usual, most) - habit)
+
+
+@kernel
+def habituate_all(scores: Floats, entities: Array, usual: float, most: float, habits: Floats) -> None:
+    for row, entity in enumerate(entities):
+        scores[row], habits[entity] = habituate(scores[row], habits[entity], usual, most)
+
+
 @kernel
 def recalibrate(tables: Array, memory: float) -> None:
     """Forget down to `memory` records, and derive the surprises from the counts."""
-    table = tables[0]
+    for table in tables:
+        _derive(table, memory)
+
+
+@step
+def _derive(table: Struct, memory: float) -> None:
     overall = 1e-9
     for count in table.counts:
         overall += count
@@ -67,9 +90,6 @@ def recalibrate(tables: Array, memory: float) -> None:
         if above >= fitted and table.tail_scale == np.inf:
             table.tail_scale = max(moment / above - table.edges[index], _LEAST_SCALE)
     table.surprise[0] = 0.0
-
-
-_LEAST_SCALE = 1.5  # scores are made of evidence in nats, so no true tail falls much faster
 
 
 def calibrate(scores: Floats, run: float) -> Array:

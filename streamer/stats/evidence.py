@@ -1,8 +1,8 @@
 """From the readings of all subspaces to one score, and to each field's part in it.
 
 Each subspace is seen in four views: its joint density, its field given the blanket, the field's
-jump from its recent values, and the slow mean of its residual. The last two need a stream with
-memory. A view's evidence is about minus the log of its tail probability in the learning window.
+jump from its recent values, and the slow mean of its residual. Without memory in the stream,
+the jump is from the field's mean, and the last view has no weight. A view's evidence is about minus the log of its tail probability in the learning window.
 """
 
 import numpy as np
@@ -30,6 +30,7 @@ JUMP, BIAS = 2, 3  # the views after JOINT and CONDITIONAL
 VIEWS = 4
 _LEVELS = [0.1, 0.5, 0.8, 0.95]
 _KNOTS = len(_LEVELS)
+_LONE = 0.3
 _BEND = 3.0  # evidence beyond this counts by its logarithm, so one wild field is not everything
 
 GAUGE = np.dtype(  # for one group of subspaces
@@ -39,6 +40,7 @@ GAUGE = np.dtype(  # for one group of subspaces
         ("ceiling", "f4", (VIEWS, WIDTH)),
         ("weight", "f4", (VIEWS, WIDTH)),
         ("jump_scale", "f4", (WIDTH,)),
+        ("blanket_size", "i4", (WIDTH,)),
     ]
 )
 
@@ -84,7 +86,9 @@ def weigh(
     support = larger(larger(evidence[CONDITIONAL], evidence[JOINT]), evidence[BIAS])
     out[PART, index] = where(present, part, 0)
     # A lone cause has the largest residual. Its own size speaks for it when all fields move as one.
-    blame = larger(evidence[CONDITIONAL], lanes(gauge.weight)[BIAS] * smaller(evidence[BIAS], 16))
+    in_nats = larger(views[CONDITIONAL] - lanes(gauge.knot)[CONDITIONAL, 0], 0)
+    blame = smaller(in_nats, 2 * evidence[CONDITIONAL])
+    blame = larger(blame, lanes(gauge.weight)[BIAS] * evidence[BIAS])
     blame += smaller(0.5 * own * own, evidence[JOINT]) * 0.25
     out[BLAME, index] = where(present, blame, -1)
     sudden = sqrt(views[JUMP] * (1 + sqrt(evidence[CONDITIONAL]))) * lanes(gauge.jump_scale)[0]
@@ -96,7 +100,7 @@ def weigh(
 
 
 @step
-def combine(verdict: Array, fields: int, lone: float) -> float:
+def combine(verdict: Array, fields: int) -> float:
     """Many slightly odd fields add up; one very odd field is not drowned by many normal ones."""
     parts = lanes(verdict)
     overall = splat(0)
@@ -106,7 +110,7 @@ def combine(verdict: Array, fields: int, lone: float) -> float:
     for index in range(verdict.shape[1]):
         for lane in range(WIDTH):
             largest = max(largest, verdict[PART, index, lane])
-    return float(total(overall) / np.sqrt(fields) + lone * largest)
+    return float(total(overall) / np.sqrt(fields) + _LONE * largest)
 
 
 @step
@@ -116,12 +120,12 @@ def smooth(score: float, before: float, carry: float) -> float:
 
 
 @step
-def remember(point: Array, verdict: Array, trend: Array) -> None:
+def remember(point: Array, verdict: Array, trend: Array, carry: float) -> None:
     """Move an entity's trend on by one record."""
     trends = lanes(trend)
     for index in range(trend.shape[1]):
         own, recent = lanes(point)[index], trends[RECENT, index]
-        trends[RECENT, index] = where(known(own), recent + 0.25 * (own - recent), recent)
+        trends[RECENT, index] = where(known(own), recent + carry / 3 * (own - recent), recent)
         residual, mean = lanes(verdict)[RESIDUAL, index], trends[MEAN_RESIDUAL, index]
         # A gross residual speaks for itself. Kept here, it would haunt the records after it.
         usable = 5 > magnitude(residual)
@@ -143,7 +147,7 @@ def fit_tails(gauges: Array, view: int, values: Array, unit: Floats | float) -> 
 
 
 def weigh_all(
-    gauges: Array, readings: Array, points: Array, entities: Array, fields: int, carry: float, lone
+    gauges: Array, readings: Array, points: Array, entities: Array, fields: int, carry: float
 ) -> tuple[Floats, Array]:
     """The scores and (VIEWS, rows, subspaces) views of points that have been read."""
     rows, groups = len(points), len(gauges)
@@ -152,7 +156,7 @@ def weigh_all(
     verdict = np.zeros((VERDICT, groups, WIDTH), np.float32)
     views = np.empty((rows, groups, VIEWS, WIDTH), np.float32)
     scores, before = np.empty(rows), np.full(len(trends), np.nan)
-    _weigh_all(gauges, by_row, points, entities, fields, carry, trends, before, verdict, views, scores, lone)
+    _weigh_all(gauges, by_row, points, entities, fields, carry, trends, before, verdict, views, scores)
     return scores, views.transpose(2, 0, 1, 3).reshape(VIEWS, rows, groups * WIDTH)
 
 
@@ -168,7 +172,7 @@ def _weigh_all(
     before: Floats,
     verdict: Array,
     views: Array,
-    scores: Floats, lone
+    scores: Floats,
 ) -> None:
     for row, entity in enumerate(entities):
         point, trend = points[row], trends[entity]
@@ -177,10 +181,10 @@ def _weigh_all(
             own = lanes(point)[index]
             _views(lanes(readings[row]), own, lanes(trend), index, lanes(views[row, index]))
             weigh(gauges[index], readings[row], point, trend, index, verdict)
-        score = combine(verdict, fields, lone)
+        score = combine(verdict, fields)
         scores[row] = score if np.isnan(before[entity]) else smooth(score, before[entity], carry)
         before[entity] = scores[row]
-        remember(point, verdict, trend)
+        remember(point, verdict, trend, carry)
 
 
 @step

@@ -17,7 +17,8 @@ from streamer.stats.mixture import (
 
 _ROWS, _COLUMNS = np.tril_indices(SLOTS)
 _FOLDS = 3
-K = dict(prior=5, steps=5)
+_STEPS = 5
+_PRIOR_ROWS = 5  # of the overall covariance in each component, so that none collapses
 
 
 def blank_groups(columns: Array, floors: Array) -> Array:
@@ -25,7 +26,7 @@ def blank_groups(columns: Array, floors: Array) -> Array:
     groups = np.zeros(len(columns) // WIDTH, GROUP)
     groups["column"] = _by_lane(columns)
     groups["floor"] = floors[groups["column"]]
-    groups["prior_count"] = K['prior']
+    groups["prior_count"] = _PRIOR_ROWS
     return groups
 
 
@@ -33,11 +34,11 @@ def fit(blank: Array, points: Array, weights: Array, components: int = COMPONENT
     """Expectation maximisation from spread-out seeds."""
     groups = blank.copy()
     _seed(groups, points, weights, components)
-    improve(groups, points, weights, K['steps'] if components > 1 else 1)
+    _improve(groups, points, weights, _STEPS if components > 1 else 1)
     return groups
 
 
-def improve(groups: Array, points: Array, weights: Array, steps: int) -> None:
+def _improve(groups: Array, points: Array, weights: Array, steps: int) -> None:
     nothing = np.empty((0, SHARES, len(groups), WIDTH), np.float32)
     for _ in range(steps):
         sweep(groups, points, weights.astype(np.float32), blank_reading(groups), nothing)

@@ -25,6 +25,7 @@ ENTITY = np.dtype(
         ("last_time", "f8"),
         ("score", "f8"),  # smoothed, of the whole record
         ("rest_score", "f8"),  # the same without the fields in incidents
+        ("habit", "f8"),  # how far its recent scores lie above the usual
         ("pressure", "f8"),
         ("open", "i8"),
         ("rebased_at", "i8"),  # `seen` when it was given levels of its own, or 0
@@ -43,6 +44,7 @@ INCIDENT = np.dtype(
         ("count", "i8"),
         ("reported_count", "i8"),
         ("reported_time", "f8"),
+        ("reported_surprise", "f8"),
         ("place", "i8", (3,)),  # these three describe its FIRST, WORST and LAST record
         ("time", "f8", (3,)),
         ("surprise", "f8", (3,)),
@@ -68,7 +70,9 @@ def next_oldest(incidents: Array, after: int) -> int:
 
 
 @step
-def admit(entity: Struct, incidents: Array, related: int, number: int, now: float) -> int:
+def admit(
+    entity: Struct, incidents: Array, related: int, field: int, number: int, now: float
+) -> int:
     """The slot for a newly blamed field. `related` is an incident that it follows from, or -1."""
     newest, free = 0, -1
     for slot, incident in enumerate(incidents):
@@ -81,6 +85,8 @@ def admit(entity: Struct, incidents: Array, related: int, number: int, now: floa
     if related >= 0 or is_fresh or free < 0:
         slot = related if related >= 0 else newest
         incidents[slot].grown_at = entity.seen
+        if incidents[slot].signal == RECOVERED:
+            incidents[slot].signal = 0
         return slot
     # An entity that fails again right after recovering must stay healthy for longer next time.
     quiet = entity.seen - entity.closed_at
@@ -88,7 +94,7 @@ def admit(entity: Struct, incidents: Array, related: int, number: int, now: floa
     entity.flaps = min(entity.flaps + 1, 12) if entity.closed_at and is_soon else 0
     entity.open += 1
     incident = incidents[free]
-    incident.number, incident.signal = number, OPENED
+    incident.number, incident.signal, incident.cause = number, OPENED, field
     incident.grown_at, incident.count = entity.seen, 0
     incident.reported_count, incident.reported_time = 1, now
     return free
@@ -96,7 +102,8 @@ def admit(entity: Struct, incidents: Array, related: int, number: int, now: floa
 
 @step
 def witness(incident: Struct, place: int, time: float, surprise: float, now: float) -> None:
-    """Count a flagged record. Each tenfold count is worth an update, but not within a minute."""
+    """Count a flagged record. An update is due at ten times the count or at twice the surprise."""
+    is_worse = incident.count and surprise > 2 * incident.reported_surprise + 10
     for which in range(3):
         is_worst = which == WORST and surprise > incident.surprise[WORST]
         if not incident.count or is_worst or which == LAST:
@@ -104,9 +111,11 @@ def witness(incident: Struct, place: int, time: float, surprise: float, now: flo
             incident.surprise[which] = surprise
     incident.count += 1
     is_early = now - incident.reported_time < _UPDATE_SECONDS
-    if incident.count >= 10 * incident.reported_count and not is_early:
+    if is_worse or (incident.count >= 10 * incident.reported_count and not is_early):
         incident.signal = UPDATED
         incident.reported_count, incident.reported_time = incident.count, now
+    if incident.signal:
+        incident.reported_surprise = incident.surprise[WORST]
 
 
 @step

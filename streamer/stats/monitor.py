@@ -22,7 +22,7 @@ from streamer.stats.lanes import (
 )
 from streamer.stats.mixture import EXPECTED, SPREAD, blank_reading, read
 from streamer.stats.robust import means
-from streamer.stats.scoring import BLOCK
+from streamer.stats.running import BLOCK
 
 # Per field: the mean and mean size of its position, and the same of its residual. A change of
 # less than this is left to the incremental statistics.

@@ -16,12 +16,14 @@ DAY = 86400.0
 SETTLED = 1000  # a level stands still after this many values, so that a creep cannot hide in it
 STUCK = 40.0  # the surprise of a stuck field: beyond any alert budget
 LARGEST = 1e100  # anything larger is a sentinel or an overflow, not a reading
+FLAT = 39.0  # the same of a coarse field: worth an incident, but no mark against each record
 _STRAIGHT = 3.0  # beyond this many standard deviations, a value grows with its logarithm
 
 FIELD = np.dtype(
     [
         ("kind", "i4"),
         ("per_second", "?"),  # a counter's rate is per second, or else per record
+        ("is_coarse", "?"),  # it often repeats a value
         ("has_levels", "?"),  # whether entities differ in it
         ("knee", "f8"),  # if positive, amounts are taken as asinh(amount / knee)
         ("centre", "f8"),
@@ -100,7 +102,7 @@ def prepare(
             track.run = min(track.run, 30000) + 1 if amount == track.last else 1
             track.last = amount
             if track.run > field.stuck_after and amount != field.resting:
-                notes[RULE, index] = STUCK
+                notes[RULE, index] = FLAT if field.is_coarse else STUCK
         if field.knee > 0:
             amount = np.arcsinh(amount / field.knee)
         daily = 0.0 if np.isnan(time) else layout.profile[slot, index]

@@ -7,8 +7,7 @@ from streamer.stats.robust import centre_and_spread, filled, means, quantiles, t
 
 LEAST_VARIANCE = 1e-4
 _SELDOM = 0.01  # a field that leaves its usual value less often has too few rows for a density
-_LONGEST_STUCK = 1000
-K=dict(seldom=.01,pm=1.)
+_LONGEST_STUCK = 2000
 
 
 def steadier_per_second(per_second: Floats, per_record: Floats) -> Array:
@@ -105,10 +104,10 @@ def fit_scales(
             # With nothing to go by, a step of one, or of a tenth, is mildly odd.
             is_whole = (distinct == np.round(distinct)).all() and abs(usual) < 100
             field["scale"], floors[index] = 1.0 if is_whole else abs(usual) / 10 or 1.0, 0.1
-        elif away < K['seldom']:
+        elif away < _SELDOM:
             # A usual departure gets the surprise of its frequency.
             field["scale"] = np.median(np.abs(column[column != usual] - usual))
-            floors[index] = K['pm'] * 0.5 / -np.log(away)
+            floors[index] = 0.5 / -np.log(away)
         elif len(distinct) > 8:
             step = np.median(np.diff(distinct)) / field["scale"]
             floors[index] = max(LEAST_VARIANCE, min(step**2 / 12, 0.1))
@@ -131,8 +130,12 @@ def fit_stuck(fields: Array, values: Floats, entities: Array) -> None:
         # An hourly device shows two values in a window; its runs are judged by their share.
         repeats = 1 - (len(runs) - (~follows).sum() - 1) / follows.sum()
         limit = max(limit, 30 / -np.log(min(max(repeats, 1e-9), 0.999)))
+        field["is_coarse"] = (runs > 1).mean() > 0.02
+        limit *= 3 if field["is_coarse"] else 1
         distinct, counts = np.unique(column[starts], return_counts=True)
         if counts.max() > max(0.05 * len(starts), 3):
             field["resting"] = distinct[counts.argmax()]
+        elif distinct[0] == 0:
+            field["resting"] = 0
         if limit <= _LONGEST_STUCK:
             field["stuck_after"] = limit

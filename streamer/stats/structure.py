@@ -24,6 +24,10 @@ class Structure:
     sources: dict[int, list[int]]  # for each copy or exact function: the fields that it follows
     members: list[list[int]]
 
+    def blanket_sizes(self) -> list[int]:
+        fields = range(len(self.members))
+        return [len(self.sources.get(field) or self.graph.blanket(field)) for field in fields]
+
 
 def learn_structure(values: Floats, is_category: Array) -> Structure:
     """`values` is (rows, fields) in time order: numbers near unit scale, categories as codes."""
