@@ -17,7 +17,7 @@ import polars as pl
 
 STREAMER = [sys.executable, "-m", "streamer.cli"]
 STREAMS = ("servers/omi-1.parquet", "servers/machine-1-6.parquet")
-STEADY_ROWS = 5000  # each stream starts with this many rows of normal operation
+NORMAL_ROWS = 5000  # each stream starts with this many rows of normal operation
 WRITERS = {
     "csv": pl.DataFrame.write_csv,
     "jsonl": pl.DataFrame.write_ndjson,
@@ -91,14 +91,14 @@ def main(arguments=None):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         print_start_times(folder, tables[0])
-        print("\n| Fields | Format | river | Steady | Ratio | With relearns | Ratio |")
+        print("\n| Fields | Format | river | Normal rows | Ratio | Whole stream | Ratio |")
         print("|---|---|---|---|---|---|---|")
         for table in tables:
             for ending in WRITERS:
                 path = folder / f"stream.{ending}"
                 theirs = river_seconds(table, path, options.rows, options.river_rows)
                 cells = [table.width, ending, f"{theirs:.0f}"]
-                for part in (table.head(STEADY_ROWS), table):
+                for part in (table.head(NORMAL_ROWS), table):
                     write_repeated(part, options.rows, path)
                     ours, _ = measure([*STREAMER, "replay", path])
                     cells += [f"{ours:.1f}", f"{theirs / ours:.1f}x"]
