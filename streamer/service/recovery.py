@@ -12,15 +12,13 @@ from streamer.connectors.kafka.seam import Admin, Consumer, Partition
 from streamer.connectors.kafka.topics import require_topic
 from streamer.detector import Detector
 from streamer.errors import ConfigError, NewerFormatError, SnapshotError
+from streamer.service import backlog
 from streamer.service.bookkeeper import Bookkeeper
 from streamer.service.commands import CommandLog
-from streamer.service.documents import Command, FirstStart, Ledger, Snapshot, Step
+from streamer.service.documents import FirstStart, Ledger, Snapshot, Step
 from streamer.service.logs import about
 from streamer.service.state_topic import StateTopic
 
-BACKLOG_WARMUPS = 10
-BACKLOG_MESSAGES = 200_000  # enough to meet slow devices many times, and read within seconds
-ACCEPT_MESSAGES = 256  # that an accepted baseline needs to take over
 NOTE = "streamer "
 
 
@@ -161,8 +159,9 @@ class Recovery:
             recreated = books.ledger.topic_id != place.topic_id
             judged_from = place.committed if place.committed is not None else place.end
             detector.alert_from = min(detector.alert_from, 0 if recreated else judged_from)
+            latest = position if recreated else place.end  # no step may wait for a lost offset
             steps = [
-                _at(step, position) if reason and step.number >= snapshot.steps else step
+                step.model_copy(update={"offset": min(step.offset, latest)})
                 for step in books.ledger.steps
             ]
             data = detector.to_bytes()
@@ -181,13 +180,12 @@ class Recovery:
         if alert_from is None:
             alert_from = self._judged_up_to(partition, place, books.ledger)
         alert_from = detector.alert_from = max(place.first, min(alert_from, place.end))
-        backlog = max(BACKLOG_MESSAGES, BACKLOG_WARMUPS * self.settings.warmup)
-        position = alert_from if self._model else max(place.first, alert_from - backlog)
+        oldest = max(place.first, backlog.first_offset(alert_from, self.settings.warmup))
+        position = alert_from if self._model else oldest
         holds, last = self._commands.inheritance()
         changes = [(alert_from, hold) for hold in holds]
-        # However the backlog began, its newest records are what counts as normal.
-        if (newest := alert_from - self.settings.warmup // 2 - ACCEPT_MESSAGES) > position:
-            changes.insert(0, (newest, Command(id="backlog", action="accept")))
+        if (newest := backlog.accept_offset(alert_from, self.settings.warmup)) > position:
+            changes.insert(0, (newest, backlog.ACCEPT_NEWEST))
         steps = [Step(number=n, offset=at, change=it) for n, (at, it) in enumerate(changes)]
         anew = {"topic_id": place.topic_id, "model": self._model, "last_command": last}
         books.start_over(detector.to_bytes(), position, 0, steps=steps, **anew)
@@ -217,7 +215,3 @@ def _position(
     if snapshot.offset > place.end:
         return place.end, "the partition has lost its newest messages"
     return snapshot.offset, None
-
-
-def _at(step: Step, offset: int) -> Step:
-    return step.model_copy(update={"offset": offset})

@@ -11,6 +11,7 @@ from streamer.connectors.kafka.seam import Messages, Partition
 from streamer.detection.batch import Batch
 from streamer.errors import ConfigError, InputError, TransportError
 from streamer.events import Event
+from streamer.service import backlog
 from streamer.service.documents import Command, Configuration, Step
 from streamer.service.logs import Complaint, about
 from streamer.service.metrics import Meter
@@ -198,6 +199,8 @@ class Stream:
         if isinstance(change, Configuration):
             self.detector.reconfigure(change.settings)
             self.detector.partitions = change.partitions
+            return []
+        if change == backlog.ACCEPT_NEWEST and backlog.was_steady(self.detector):
             return []
         if change.action == "rollback":
             return self.detector.rollback()

@@ -79,12 +79,13 @@ def test_a_stream_that_turns_unreadable_is_not_ready_and_logs_little(group, capl
 
 
 def test_a_new_group_learns_from_the_backlog_and_alerts_only_on_what_is_new(group):
-    group.produce([*pumps(2000, probes={1200}), b"old rubbish"])
+    group.produce([*pumps(1100, probes={800}), b"old rubbish"])
     with group.worker(from_beginning=False) as worker:
         worker.until_ready()
-        group.produce(pumps(10, first=2001, probes={2001}))
+        group.produce(pumps(10, first=1101, probes={1101}))
         worker.until(group.caught_up)
-    assert opened_at(group.events()) == [2001]
+    assert opened_at(group.events()) == [1101]
+    assert not any(group.saved_detector().status().relearns.values())
     assert group.cluster.read(group.names.dead_letters) == []
 
 

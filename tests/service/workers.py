@@ -46,8 +46,8 @@ def fetch(url):
 
 def streamer(*arguments, module="streamer.cli", variables=None, **options):
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    environment = {**os.environ, **(variables or {})}
-    return subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **options)
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), **(variables or {})}
+    return subprocess.Popen(command, env=environment, text=True, **options)
 
 
 def finished(*arguments, **options):

@@ -127,6 +127,8 @@ def _attempt(action: str, *harmless: int) -> Iterator[None]:
         yield
     except KafkaException as failure:
         error = failure.args[0]
+        if error.code() == KafkaError.FENCED_INSTANCE_ID or "instance.id" in error.str():
+            raise ConfigError(seam.FENCED) from failure
         if error.code() not in harmless:
             raise TransportError(f"cannot {action}: {error.name()} ({error.str()})") from failure
 

@@ -163,6 +163,8 @@ def _user_options(settings: KafkaSettings) -> dict[str, Any]:
 def _attempt(action: str) -> Iterator[None]:
     try:
         yield
+    except errors.FencedInstanceIdError as error:
+        raise ConfigError(seam.FENCED) from error
     except errors.KafkaError as error:
         # A broker's refusal comes with the whole request and response, so keep its name alone.
         cause = error.message if isinstance(error, errors.BrokerResponseError) else error

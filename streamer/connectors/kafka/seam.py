@@ -13,6 +13,7 @@ DELIVERY_SECONDS = 15
 SESSION_MS = 10_000  # how long a dead worker's partitions go unwatched
 HEARTBEAT_MS = 1000
 RECONNECT_MS = 1000
+FENCED = "instance_id: another worker of this group has started under the same name"
 
 Headers = Sequence[tuple[str, bytes | None]]
 Moment = Literal["earliest", "latest"] | datetime

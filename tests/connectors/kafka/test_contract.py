@@ -1,7 +1,7 @@
 """What the service relies on from a Kafka client. Both adapters must pass the same checks."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 import confluent_kafka
@@ -204,6 +204,22 @@ def test_a_static_member_comes_back_without_a_rebalance(cluster):
         with closing(Member(cluster, group, topic, "restarts")) as after:
             wait_for(lambda: stays.poll() and after.poll().owned)
             assert (after.owned, len(stays.owned), len(stays.lost)) == (before.owned, 1, losses)
+
+
+def test_of_two_members_with_one_name_the_first_is_told_to_stop(cluster):
+    topic, group = cluster.topic(), unique("group")
+    commits = {Partition(topic, 0): Commit(0, "")}
+
+    def carry_on(member):
+        with suppress(TransportError):
+            member.poll().consumer.commit(commits)
+
+    with closing(Member(cluster, group, topic, "twin")) as first:
+        wait_for(lambda: first.poll().owned)
+        with closing(Member(cluster, group, topic, "twin")) as second:
+            wait_for(lambda: second.poll().owned)
+            with pytest.raises(ConfigError, match="under the same name"):
+                wait_for(lambda: carry_on(first))
 
 
 def test_an_evicted_member_cannot_commit_and_is_told_of_its_loss(cluster):
