@@ -82,7 +82,7 @@ class DriftWatch:
 def _page_hinkley(inputs: list[float]) -> Any:
     from river.drift import PageHinkley  # half a second that a calm stream never needs
 
-    test = PageHinkley(min_instances=1, delta=0.02, threshold=0.3, mode="up")
+    test = PageHinkley(min_instances=1, delta=0.02, threshold=0.15, mode="up")
     # The test compares with its input's mean, so it first learns that no excess is normal.
     for value in [0.0] * 4 * _RESTART + inputs:
         test.update(value)

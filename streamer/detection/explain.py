@@ -17,7 +17,7 @@ from streamer.stats.evidence import SUPPORT
 from streamer.stats.lanes import WIDTH
 from streamer.stats.merit import with_members
 from streamer.stats.mixture import CONDITIONAL, EXPECTED, SPREAD, read_all
-from streamer.stats.preparation import AMOUNT, BASE, UNIT, amounts
+from streamer.stats.preparation import AMOUNT, BASE, UNIT, amounts, hidden
 from streamer.stats.running import BLOCK
 
 _FAR = 6.0  # an expectation this many standard deviations out is an extrapolation
@@ -45,10 +45,7 @@ class Explainer:
         # A field in another incident is no evidence for this one.
         own, owners = self._tracks["owner"][field], self._tracks["owner"]
         faulty = (owners != 0) & (owners != own)
-        point = self._scorer.point.copy()
-        effects = model.baseline.layout.effects
-        point[: len(faulty)][faulty] = np.nan
-        point[len(point) - len(effects) :][faulty[effects["field"]]] = np.nan
+        point = hidden(model.baseline.layout, self._scorer.point, faulty)
         if np.isnan(point[field]) and not spec.categories:
             point[:] = np.nan  # an entity's first record has no position
 

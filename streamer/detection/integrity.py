@@ -17,7 +17,7 @@ from streamer.stats.evidence import GAUGE
 from streamer.stats.incidents import MAX_OPEN
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import GROUP
-from streamer.stats.preparation import CATEGORY, EFFECT, FIELD, SLOTS_PER_DAY, TRACK
+from streamer.stats.preparation import CATEGORY, CURVE_GRID, EFFECT, FIELD, SLOTS_PER_DAY, TRACK
 from streamer.stats.running import BLOCK
 
 
@@ -48,7 +48,7 @@ def _check_model(model: Model) -> None:
     _expect(layout.tables, np.float32, (layout.tables.size,))
     _expect(layout.profile, np.float64, (SLOTS_PER_DAY, fields))
     _expect(baseline.densities.gauges, GAUGE, (groups,))
-    _expect(baseline.densities.calibration, CALIBRATION, (2,))
+    _expect(baseline.densities.calibration, CALIBRATION, (3,))
     _expect(model.clock, CLOCK, (1,))
     _expect(model.tracks, TRACK, (len(model.entity_names), fields))
     _check_groups(baseline.densities.groups, model)
@@ -57,10 +57,9 @@ def _check_model(model: Model) -> None:
     _require((layout.fields["kinds"] == kinds).all(), "the categories")
     _require(((layout.fields["kind"] == CATEGORY) == (kinds > 0)).all(), "the fields' kinds")
     _within(layout.effects["field"], fields)
-    _require((kinds[layout.effects["field"]] > 0).all(), "the effects")
     for starts, sizes in (
         (layout.fields["table"], 2 * kinds),
-        (layout.effects["table"], kinds[layout.effects["field"]]),
+        (layout.effects["table"], np.where(kinds, kinds, len(CURVE_GRID))[layout.effects["field"]]),
     ):
         _within(np.concatenate([starts, starts + sizes]), len(layout.tables) + 1)
 

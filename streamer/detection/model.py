@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from streamer.detection.batch import Batch, Cell
 from streamer.detection.results import FieldSummary, ModelSummary, Relation
@@ -17,6 +18,7 @@ from streamer.stats.robust import centre_and_spread, quantiles
 from streamer.stats.structure import Structure
 
 TIME_OF_DAY = "time_of_day"
+_THREADS = ThreadpoolController()
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Model:
         """For records that need not follow the window's: no clock, and no last values."""
         clock, tracks = self.clock.copy(), self.tracks.copy()
         clock["now"] = clock["latest"] = np.nan
-        clock["late"] = clock["wild"] = tracks["run"] = 0
+        tracks["run"] = 0
         schema = Schema(self.schema.fields, settings.time or self.schema.time_source)
         return replace(self, schema=schema, clock=clock, tracks=tracks)
 
@@ -101,7 +103,10 @@ def learn(lesson: Lesson, settings: DetectorSettings) -> Model:
             fields[name] = aligned(legacy.fields[name], places)
         tracks, repairs = aligned(legacy.tracks, places), aligned(legacy.repairs, places, np.nan)
         diary = aligned_diary(legacy.diary, places)
-    learned = learn_baseline(Rows(fields, is_known, values, times, entities, repairs, tracks, diary))
+    rows = Rows(fields, is_known, values, times, entities, repairs, tracks, diary)
+    # The matrices are small: more threads would only spin, and could round differently.
+    with _THREADS.limit(limits=1):
+        learned = learn_baseline(rows)
     medians = quantiles(learned.amounts, [0.5])[0].tolist()
     return Model(
         schema,

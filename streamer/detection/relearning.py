@@ -19,12 +19,13 @@ from streamer.settings import DetectorSettings
 from streamer.stats.compiled import Array, Floats
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import EXPECTED, SPREAD, read_all
-from streamer.stats.preparation import BASE, CATEGORY, TRACK, UNIT, amounts, prepare_all
+from streamer.stats.preparation import BASE, CATEGORY, TRACK, UNIT, amounts, hidden, prepare_all
 from streamer.stats.robust import means
 from streamer.stats.running import BLOCK
 
 _PASSING = 1 / 3  # of a window; more than this in incidents is not a passing fault
 _ENTITY_RECORDS = 100  # flagged, before one entity's change counts as lasting
+_ODD = 7.0
 _CALM = 0.8  # the mean of log(1 + surprise) is 0.6 for a model that fits
 
 
@@ -92,8 +93,7 @@ def _repairs(scorer: Scorer, window: Batch, entities: Array, tracks: Array, faul
     fresh["run"] = 0
     values = schema.encode(window)
     points, notes = prepare_all(layout, values, schema.times(window), entities, fresh, width)
-    in_incident = faulty | (tracks["owner"] != 0)[entities]
-    points[:, : faulty.shape[1]][in_incident] = np.nan
+    points = hidden(layout, points, faulty | (tracks["owner"] != 0)[entities])
     random = np.random.default_rng(0)
     for field in np.flatnonzero(wanted.any(axis=0)):
         rows, group = wanted[:, field], scorer.groups[field // WIDTH :][:1]
@@ -112,14 +112,15 @@ def fits_better(
     held_out = window.latest(min(current.count - job.started, 4 * BLOCK))
     if held_out is None:
         return False
-    # Other faults say nothing of the candidate. The entities that it is meant for say the most.
-    is_meant = np.isin(held_out.incidents, job.accepted)
-    rows = is_meant if is_meant.sum() >= 5 else np.ones(len(is_meant), bool)
-    new, old = (
-        means(np.log1p(scorer.rehearse(held_out.records, job.settings, without))[rows, None])[0]
-        for scorer in (candidate, current)
-    )
-    return bool(0 < new < max(_CALM, 0.9 * old))
+    scores = [scorer.rehearse(held_out.records, job.settings, without) for scorer in (candidate, current)]
+    surprises = np.log1p(np.column_stack(scores))
+    new, old = means(surprises)
+    if not 0 < new < max(_CALM, 0.9 * old):
+        return False
+    # A candidate that ends incidents must also accept the very records that kept them open.
+    odd = surprises[np.isin(held_out.incidents, job.accepted) & (scores[1] > _ODD)]
+    new, old = means(odd)
+    return bool(new <= 0.7 * old)
 
 
 def rebase_entities(

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamer.stats import categories, daily, merit, scales
+from streamer.stats import daily, merit, scales
 from streamer.stats.compiled import Array, Floats
 from streamer.stats.densities import CATEGORICAL, Densities, Sample, learn_densities
 from streamer.stats.lanes import WIDTH
-from streamer.stats.mixture import OWN, SLOTS
+from streamer.stats.mixture import OWN
 from streamer.stats.monitor import Yardstick, measure
+from streamer.stats.placement import lay_out
 from streamer.stats.preparation import (
     AMOUNT,
     CATEGORY,
@@ -20,7 +21,6 @@ from streamer.stats.preparation import (
     SLOTS_PER_DAY,
     TRACK,
     Layout,
-    blank_points,
     prepare_all,
 )
 from streamer.stats.robust import means
@@ -97,18 +97,18 @@ def learn_baseline(rows: Rows) -> Learned:
     table[:, is_category] = np.where(table[:, is_category] < 0, np.nan, table[:, is_category])
     in_order = np.argsort(entities[kept], kind="stable")
     structure = learn_structure(table[in_order], is_category)
-    layout, points, columns = _lay_out(fields, profile, table, structure.members, width)
+    layout, points, columns = lay_out(fields, profile, table, structure.members, width)
 
     column_floors = np.full(points.shape[1], scales.LEAST_VARIANCE)
     column_floors[: len(fields)] = np.where(is_category, _CATEGORY_FLOOR, floors)
     column_floors[width] = 1
     holds = np.zeros(points.shape[1], np.int8)
     holds[: len(fields)] = np.where(is_category, CATEGORICAL, rests)
-    holds[width + 2 :] = CATEGORICAL
+    holds[width + 2 :] = holds[layout.effects["field"]]
     sizes = np.zeros(width, np.int64)
     sizes[: len(fields)] = np.minimum(structure.blanket_sizes(), OWN)
-    is_rare = _in_rare_state(amounts[kept], is_category, rests)
-    sample = Sample(points, entities[kept], len(fields), is_rare, holds, column_floors, columns, sizes)
+    states = _rare_states(amounts[kept], is_category, rests)
+    sample = Sample(points, entities[kept], len(fields), states, holds, column_floors, columns, sizes)
     densities, held_out = learn_densities(sample)
     usable = np.array([field not in structure.sources for field in range(len(fields))])
     baseline = Baseline(
@@ -174,54 +174,14 @@ def _telling_rows(points: Array, amounts: Floats, is_category: Array) -> Array:
     return np.ones(len(points), bool)
 
 
-def _lay_out(
-    fields: Array, profile: Floats, table: Floats, members: list[list[int]], width: int
-) -> tuple[Layout, Array, Array]:
-    """Place the categories. Returns the layout, the window's points and each subspace's columns."""
-    kinds = fields["kinds"]
-    own, tables = table.copy(), [np.zeros(0)]
-    for field in np.flatnonzero(kinds):
-        neighbours = [
-            categories.indicators(table[:, m], kinds[m]) if kinds[m] else table[:, [m]]
-            for m in members[field]
-        ]
-        near = np.hstack([table[:, :0], *neighbours])
-        fields["table"][field] = sum(map(len, tables))
-        tables.append(categories.positions(table[:, field], kinds[field], near))
-        own[:, field] = categories.look_up(tables[-1], table[:, field])
-        tables.append(categories.rarities(table[:, field], kinds[field]))
-
-    effects, extra = [], []
-    columns = np.full((width, SLOTS), width, np.int32)
-    columns[:, -1] = np.arange(width)
-    for field, chosen in enumerate(members):
-        columns[field, : len(chosen)] = chosen
-        near = own[:, chosen]
-        for slot, member in enumerate(chosen):
-            if kinds[member]:
-                others = np.delete(near, slot, axis=1)
-                effect = categories.effects(table[:, member], kinds[member], own[:, field], others)
-                near[:, slot] = categories.look_up(effect, table[:, member])
-                columns[field, slot] = width + 2 + len(effects)
-                effects.append((member, sum(map(len, tables))))
-                tables.append(effect)
-                extra.append(near[:, slot])
-    points = blank_points(len(table), width, len(effects))
-    points[:, : len(fields)] = own
-    points[:, width + 2 :] = np.reshape(extra, (len(effects), len(table))).T
-    flat = np.concatenate(tables).astype(np.float32)
-    return Layout(fields, np.array(effects, EFFECT), flat, profile), points, columns
-
-
-def _in_rare_state(amounts: Floats, is_category: Array, rests: Array) -> Array:
-    """The rows in which some discrete field has a rare value that recurs."""
-    found = np.zeros(len(amounts), bool)
+def _rare_states(amounts: Floats, is_category: Array, rests: Array) -> list[Array]:
+    """The rows of each rare category, and of each resting field's rare departures."""
+    states = []
     for field in np.flatnonzero(is_category | rests):
         column = amounts[:, field]
-        _, code, counts = np.unique(column, return_inverse=True, return_counts=True)
-        if not is_category[field]:
-            code = (code != counts.argmax()).astype(np.intp)
-            counts = np.bincount(code)
-        is_rare = (counts >= 3) & (counts < 0.03 * len(column))
-        found |= is_rare[code] & ~np.isnan(column)
-    return found
+        distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        if is_category[field]:
+            states += [np.flatnonzero(column == kind) for kind in distinct]
+        elif len(distinct):
+            states.append(np.flatnonzero(np.abs(column - distinct[counts.argmax()]) > 0))
+    return [rows for rows in states if 3 <= len(rows) < 0.04 * len(amounts)]

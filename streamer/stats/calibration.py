@@ -3,9 +3,10 @@
 A histogram with forgetting gives the bulk. Beyond its last well-filled bin, the tail is
 exponential. Gross scores stay out, so that a fault does not become normal by repeating.
 
-There are two tables. PLAIN is of the scores, and decides incidents. NEWS gives the p-values: it is
+There are three tables. PLAIN is of the scores, and decides incidents. NEWS gives the p-values: it is
 of each score less a habit, the bounded excess of the last few. Real series have long, mildly odd
-stretches, and these are flagged when they begin, not throughout.
+stretches, and these are flagged when they begin, not throughout. LONE is of the oddest single
+field, and lets one blatant value decide however many normal ones surround it.
 """
 
 import numpy as np
@@ -13,10 +14,10 @@ import numpy as np
 from streamer.stats.compiled import Array, Floats, Struct, kernel, step
 from streamer.stats.robust import RARE
 
-PLAIN, NEWS = range(2)
+PLAIN, NEWS, LONE = range(3)
 BINS = 256
 GROSS = 16.0  # a surprise that a normal record reaches once in nine million
-_LEAST_SCALE = 0.5  # scores are made of evidence in nats, so no true tail falls much faster
+_LEAST_SCALE = 0.15  # of the spread, and at least of 1: no true tail falls much faster
 _LOWEST, _PER_UNIT = -3.0, 28.0  # bins are even in asinh((score - centre) / spread)
 
 CALIBRATION = np.dtype(
@@ -88,15 +89,15 @@ def _derive(table: Struct, memory: float) -> None:
         above += table.counts[index]
         moment += table.counts[index] * (table.edges[index] + table.edges[index + 1]) / 2
         if above >= fitted and table.tail_scale == np.inf:
-            table.tail_scale = max(moment / above - table.edges[index], _LEAST_SCALE)
+            table.tail_scale = max(moment / above - table.edges[index], _LEAST_SCALE * table.spread)
     table.surprise[0] = 0.0
 
 
-def calibrate(scores: Floats, run: float) -> Array:
-    """A table for held-out `scores`, of which a rare few may be gross."""
+def calibrate(scores: Floats, run: float) -> tuple[Array, Array]:
+    """A table for held-out `scores`, and which rare few of them it leaves out as gross."""
     tables = np.zeros(1, CALIBRATION)
     low, centre, high = np.quantile(scores, [0.1, 0.5, 0.9])
-    tables["centre"], tables["spread"], tables["run"] = centre, max(high - low, 1.0) / 2, run
+    tables["centre"], tables["spread"], tables["run"] = centre, max((high - low) / 2, 1.0), run
     steps = np.sinh(np.arange(BINS + 1) / _PER_UNIT + _LOWEST)
     tables["edges"] = edges = centre + tables["spread"] * steps
     # From the bulk outward, admit what the tail so far makes plausible, until there is a gap.
@@ -107,4 +108,4 @@ def calibrate(scores: Floats, run: float) -> Array:
         recalibrate(tables, np.inf)
         reach = (GROSS - tables["tail_surprise"][0]) * tables["tail_scale"][0]
         limit = max(limit, tables["tail_start"][0] + reach)
-    return tables
+    return tables, scores > limit

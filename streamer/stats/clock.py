@@ -32,6 +32,7 @@ def start_clock(times: Floats) -> tuple[Array, Floats]:
         clocks["gap"] = (late - early) / (0.8 * len(times))
     tame = times.copy()
     _tick_all(clocks, tame)
+    clocks["late"] = clocks["wild"] = 0
     return clocks, tame
 
 

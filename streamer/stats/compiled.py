@@ -1,5 +1,6 @@
 """The two ways in which our loops are compiled, and the array types that they take."""
 
+import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,9 +20,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # arithmetic. It releases the GIL so that a relearn can run beside scoring.
 _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
+# numba notices a change in a kernel's own file only, not in the steps that it calls. With this in
+# its name, no kernel of an earlier release is ever loaded.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_EDITION = hashlib.blake2b(_SOURCES, digest_size=4).hexdigest()
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the result on disk where that is allowed."""
+    function.__qualname__ += f"_{_EDITION}"
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # numba found no folder that it may write to
@@ -36,5 +43,5 @@ def step(function: Function) -> Function:
 def is_cached(function: Any) -> bool:
     """Whether a kernel is compiled already, in this process or on disk."""
     folder = function.stats.cache_path
-    pattern = f"*{function.__name__}-*.py{sys.version_info.major}{sys.version_info.minor}*.nbc"
+    pattern = f"*{function.__name__}_{_EDITION}-*.py{sys.version_info.major}{sys.version_info.minor}*.nbc"
     return bool(function.signatures or (folder and any(Path(folder).glob(pattern))))

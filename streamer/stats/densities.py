@@ -1,6 +1,6 @@
 """Learn the densities, and what their readings mean, from a window that may hold anomalies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,8 +22,8 @@ _TRIM = np.array([0.15, 0.03])
 _CARRY = np.array([0.0, 0.75])
 _HABIT = np.array([0.0, 5.0])  # times the window's own largest excursions
 
-_GROSS = 25.0  # nats above a subspace's median surprise
-_CATEGORY_CEILING = 12.0  # no count of categories can prove more than this
+_FRINGE, _GROSS = 8.0, 25.0  # nats above a subspace's median surprise
+_CATEGORY_CEILING = 12.0
 _BIAS_CEILING = 20.0
 
 
@@ -31,7 +31,7 @@ _BIAS_CEILING = 20.0
 class Densities:
     groups: Array  # GROUP
     gauges: Array  # GAUGE
-    calibration: Array  # the PLAIN and the NEWS table
+    calibration: Array  # the PLAIN, NEWS and LONE tables
     reach: Floats  # per subspace: how many spreads hold 95% of its values
     carry: float
     usual_score: float
@@ -46,7 +46,7 @@ class Sample:
     points: Array
     entities: Array
     fields: int
-    in_rare_state: Array  # per row: some discrete field has a rare value that recurs
+    rare_states: list[Array]  # the rows of each rare value that recurs in a discrete field
     holds: Array  # per column: PLAIN_NUMBER, RESTING or CATEGORICAL
     floors: Floats  # per column: the least variance
     columns: Array  # (subspaces, SLOTS)
@@ -65,21 +65,34 @@ def learn_densities(sample: Sample) -> tuple[Densities, Array]:
     trim, carry = float(blend @ _TRIM), float(blend @ _CARRY)
 
     blank = fitting.blank_groups(sample.columns, sample.floors)
-    weights = _without_gross(sample, blank, _trimmed(sample, trim))
+    weights = _reviewed(sample, blank, _trimmed(sample, trim))
     groups = fitting.fit(blank, points, weights)
     readings = fitting.held_out(blank, points, weights)
     gauges = _blank_gauges(len(groups), blend @ _VIEW_WEIGHTS)
     views = sample.weigh(gauges, readings, carry)[1]
     _fit_gauges(gauges, views[:, weights > (0 if memory > 0.5 else STRANGE_WEIGHT)], sample)
+    _limit_categories(gauges, views, sample)
 
-    scores = sample.weigh(gauges, readings, carry)[0]
-    usual, high = np.quantile(scores[weights > 0 if memory < 1 else slice(None)], [0.6, 0.998]).tolist()
-    most_habit, news = float(blend @ _HABIT) * (high - usual), scores.copy()
-    habituate_all(news, entities, usual, most_habit, np.zeros(entities.max() + 1))
-    tables = np.concatenate([calibrate(each, _run(each[in_order])) for each in (scores, news)])
+    tables, usual, most_habit = _calibrate(sample, gauges, readings, carry, float(blend @ _HABIT))
     residuals = (points[:, : len(sample.columns)] - readings[EXPECTED]) / readings[SPREAD]
     reach = np.clip(quantiles(np.abs(residuals[weights > 0]), [0.95])[0], 1.5, 4)
     return Densities(groups, gauges, tables, reach, carry, usual, most_habit, trim), readings
+
+
+def _calibrate(
+    sample: Sample, gauges: Array, readings: Array, carry: float, habit: float
+) -> tuple[Array, float, float]:
+    """The tables, the usual score, and the most habit."""
+    lone, is_gross = calibrate(sample.weigh(gauges, readings, carry)[0][1], 1.0)
+    # Gross rows go before the scores are smoothed, or their trail would pass for a tail.
+    sample = replace(sample, points=sample.points[~is_gross], entities=sample.entities[~is_gross])
+    scores = sample.weigh(gauges, readings[:, ~is_gross], carry)[0][0]
+    usual, top = np.quantile(scores, [0.6, 0.998]).tolist()
+    most_habit, news = habit * (top - usual), scores.copy()
+    habituate_all(news, sample.entities, usual, most_habit, np.zeros(sample.entities.max() + 1))
+    in_order = np.argsort(sample.entities, kind="stable")
+    tables = [calibrate(each, _run(each[in_order]))[0] for each in (scores, news)]
+    return np.concatenate([*tables, lone]), usual, most_habit
 
 
 def _memory(points: Array, entities: Array) -> float:
@@ -100,6 +113,7 @@ def _run(scores: Floats) -> float:
 def _blank_gauges(count: int, weights: Floats) -> Array:
     gauges = np.zeros(count, GAUGE)
     gauges["ceiling"], gauges["weight"] = 1e12, weights[:, None]
+    gauges["jump_scale"] = 1
     return gauges
 
 
@@ -112,7 +126,13 @@ def _fit_gauges(gauges: Array, views: Array, sample: Sample) -> None:
     gauges["jump_scale"].flat = 1 / (np.sqrt(quantiles(views[JUMP], [0.99])[0]) + 0.3)
     gauges["blanket_size"].flat = sample.blanket_sizes
     gauges["ceiling"][:, BIAS] = _BIAS_CEILING
+
+
+def _limit_categories(gauges: Array, views: Array, sample: Sample) -> None:
+    """Where the window itself has odd combinations of categories, one more proves little."""
     is_category = sample.holds[sample.columns] == CATEGORICAL
+    middle, top = quantiles(views[CONDITIONAL], [0.5, 1])
+    is_category[top - middle < _CATEGORY_CEILING, -1] = False
     for view in range(VIEWS):
         limited = is_category.any(axis=1) if view == JOINT else is_category[:, -1]
         gauges["ceiling"][:, view][limited.reshape(-1, WIDTH)] = _CATEGORY_CEILING
@@ -126,15 +146,21 @@ def _trimmed(sample: Sample, trim: float) -> Floats:
     for _ in range(3):
         readings = read_all(fitting.fit(blank, sample.points, weights, components=1), sample.points)
         fit_tails(gauges, JOINT, readings[JOINT][weights == 1], 1.0)
-        scores = sample.weigh(gauges, readings, 0.0)[0]
+        scores = sample.weigh(gauges, readings, 0.0)[0][0]
         weights = np.where(scores > np.quantile(scores, 1 - trim), STRANGE_WEIGHT, 1.0)
     return weights
 
 
-def _without_gross(sample: Sample, blank: Array, weights: Floats) -> Floats:
-    """Drop the rows that the rest cannot explain at all, unless they are many or a state does."""
+def _reviewed(sample: Sample, blank: Array, weights: Floats) -> Floats:
+    """Restore the mere fringe. Drop gross rows, unless they are many or a state explains them."""
     joint = read_all(fitting.fit(blank, sample.points, weights), sample.points)[JOINT]
-    gross = joint > quantiles(joint, [0.5])[0] + _GROSS
+    excess = joint - quantiles(joint, [0.5])[0]
+    gross = excess > _GROSS
     is_rare = (gross.mean(axis=0) <= RARE) & (sample.holds[sample.columns[:, -1]] == PLAIN_NUMBER)
-    dropped = gross[:, is_rare].any(axis=1) & ~sample.in_rare_state
-    return weights if dropped.mean() > 0.2 else np.where(dropped, 0, weights)
+    dropped, is_gross = gross[:, is_rare].any(axis=1), gross.any(axis=1)
+    weights = weights.copy() if dropped.mean() > 0.2 else np.where(dropped, 0, weights)
+    weights[~(excess > _FRINGE).any(axis=1)] = 1
+    for rows in sample.rare_states:
+        if is_gross[rows].mean() > 0.6:
+            weights[rows] = 1
+    return weights

@@ -11,6 +11,7 @@ from streamer.stats.compiled import Array, Floats, Struct, kernel, step
 from streamer.stats.lanes import (
     WIDTH,
     Lanes,
+    highest,
     known,
     lanes,
     larger,
@@ -30,7 +31,7 @@ JUMP, BIAS = 2, 3  # the views after JOINT and CONDITIONAL
 VIEWS = 4
 _LEVELS = [0.1, 0.5, 0.8, 0.95]
 _KNOTS = len(_LEVELS)
-_LONE = 0.3
+_LARGEST_PART = 0.3  # counts once more with this weight, so that many fields do not drown one
 _BEND = 3.0  # evidence beyond this counts by its logarithm, so one wild field is not everything
 
 GAUGE = np.dtype(  # for one group of subspaces
@@ -47,8 +48,8 @@ GAUGE = np.dtype(  # for one group of subspaces
 # The rows of an entity's trend, and of a record's verdict. Both have one column per subspace.
 RECENT, MEAN_RESIDUAL = range(2)
 TREND = 2
-SUPPORT, PART, BLAME, SUDDEN, RESIDUAL, CENTRE, WIDENESS = range(7)
-VERDICT = 7
+SUPPORT, PART, ALONE, BLAME, SUDDEN, RESIDUAL = range(6)
+VERDICT = 6
 
 
 @step
@@ -85,9 +86,12 @@ def weigh(
     residual = (own - readings[EXPECTED, index]) / readings[SPREAD, index]
     support = larger(larger(evidence[CONDITIONAL], evidence[JOINT]), evidence[BIAS])
     out[PART, index] = where(present, part, 0)
+    out[ALONE, index] = where(present, evidence[CONDITIONAL], 0)
     # A lone cause has the largest residual. Its own size speaks for it when all fields move as one.
     in_nats = larger(views[CONDITIONAL] - lanes(gauge.knot)[CONDITIONAL, 0], 0)
     blame = smaller(in_nats, 2 * evidence[CONDITIONAL])
+    # A field explains nothing if the value that would fit is itself far out.
+    blame = blame / larger(magnitude(readings[EXPECTED, index]) - 2.5, 1)
     blame = larger(blame, lanes(gauge.weight)[BIAS] * evidence[BIAS])
     blame += smaller(0.5 * own * own, evidence[JOINT]) * 0.25
     out[BLAME, index] = where(present, blame, -1)
@@ -95,22 +99,20 @@ def weigh(
     out[SUDDEN, index] = where(present, sudden, -1)
     out[SUPPORT, index] = where(present, support, out[SUPPORT, index])
     out[RESIDUAL, index] = where(present, residual, out[RESIDUAL, index])
-    out[CENTRE, index] = where(present, readings[EXPECTED, index], out[CENTRE, index])
-    out[WIDENESS, index] = where(present, readings[SPREAD, index], out[WIDENESS, index])
 
 
 @step
-def combine(verdict: Array, fields: int) -> float:
-    """Many slightly odd fields add up; one very odd field is not drowned by many normal ones."""
+def combine(verdict: Array, fields: int) -> tuple[float, float]:
+    """The score, in which many slightly odd fields add up, and that of the oddest field alone."""
     parts = lanes(verdict)
-    overall = splat(0)
+    overall = largest = oddest = splat(0)
     for index in range(verdict.shape[1]):
         overall += parts[PART, index]
-    largest = 0.0
-    for index in range(verdict.shape[1]):
-        for lane in range(WIDTH):
-            largest = max(largest, verdict[PART, index, lane])
-    return float(total(overall) / np.sqrt(fields) + _LONE * largest)
+        largest = larger(largest, parts[PART, index])
+        oddest = larger(oddest, parts[ALONE, index])
+    score = total(overall) / np.sqrt(fields) + _LARGEST_PART * highest(largest)
+    # The root is about a residual, whose tail is exponential at worst.
+    return float(score), float(np.sqrt(highest(oddest)))
 
 
 @step
@@ -120,12 +122,14 @@ def smooth(score: float, before: float, carry: float) -> float:
 
 
 @step
-def remember(point: Array, verdict: Array, trend: Array, carry: float) -> None:
+def remember(gauges: Array, point: Array, verdict: Array, trend: Array, carry: float) -> None:
     """Move an entity's trend on by one record."""
     trends = lanes(trend)
     for index in range(trend.shape[1]):
         own, recent = lanes(point)[index], trends[RECENT, index]
-        trends[RECENT, index] = where(known(own), recent + carry / 3 * (own - recent), recent)
+        most = 3 / lanes(gauges[index].jump_scale)[0]  # or a spike would make its successor jump
+        jump = larger(smaller(own - recent, most), 0 - most)
+        trends[RECENT, index] = where(known(own), recent + carry / 3 * jump, recent)
         residual, mean = lanes(verdict)[RESIDUAL, index], trends[MEAN_RESIDUAL, index]
         # A gross residual speaks for itself. Kept here, it would haunt the records after it.
         usable = 5 > magnitude(residual)
@@ -149,13 +153,13 @@ def fit_tails(gauges: Array, view: int, values: Array, unit: Floats | float) -> 
 def weigh_all(
     gauges: Array, readings: Array, points: Array, entities: Array, fields: int, carry: float
 ) -> tuple[Floats, Array]:
-    """The scores and (VIEWS, rows, subspaces) views of points that have been read."""
+    """The two scores and the (VIEWS, rows, subspaces) views of points that have been read."""
     rows, groups = len(points), len(gauges)
     by_row = np.ascontiguousarray(readings.swapaxes(0, 1)).reshape(rows, SHARES, groups, WIDTH)
     trends = np.zeros((entities.max() + 1, TREND, groups, WIDTH), np.float32)
     verdict = np.zeros((VERDICT, groups, WIDTH), np.float32)
     views = np.empty((rows, groups, VIEWS, WIDTH), np.float32)
-    scores, before = np.empty(rows), np.full(len(trends), np.nan)
+    scores, before = np.empty((2, rows)), np.full(len(trends), np.nan)
     _weigh_all(gauges, by_row, points, entities, fields, carry, trends, before, verdict, views, scores)
     return scores, views.transpose(2, 0, 1, 3).reshape(VIEWS, rows, groups * WIDTH)
 
@@ -181,10 +185,10 @@ def _weigh_all(
             own = lanes(point)[index]
             _views(lanes(readings[row]), own, lanes(trend), index, lanes(views[row, index]))
             weigh(gauges[index], readings[row], point, trend, index, verdict)
-        score = combine(verdict, fields)
-        scores[row] = score if np.isnan(before[entity]) else smooth(score, before[entity], carry)
-        before[entity] = scores[row]
-        remember(point, verdict, trend, carry)
+        score, scores[1, row] = combine(verdict, fields)
+        score = score if np.isnan(before[entity]) else smooth(score, before[entity], carry)
+        scores[0, row] = before[entity] = score
+        remember(gauges, point, verdict, trend, carry)
 
 
 @step

@@ -90,8 +90,8 @@ def admit(
         return slot
     # An entity that fails again right after recovering must stay healthy for longer next time.
     quiet = entity.seen - entity.closed_at
-    is_soon = quiet < 2**entity.flaps * _PATIENCE or now - entity.closed_time < 10
-    entity.flaps = min(entity.flaps + 1, 12) if entity.closed_at and is_soon else 0
+    is_soon = quiet < 4**entity.flaps * _PATIENCE or now - entity.closed_time < 10
+    entity.flaps = min(entity.flaps + 1, 6) if entity.closed_at and is_soon else 0
     entity.open += 1
     incident = incidents[free]
     incident.number, incident.signal, incident.cause = number, OPENED, field
@@ -126,7 +126,7 @@ def heal(entity: Struct, track: Struct, support: float, silence: float) -> None:
     elif not np.isnan(support):
         pace = 4.0 if silence >= 60 else 1.0  # an hourly sensor should not need two days
         track.health = max(track.health + pace * (_NORMAL - support), 0.0)
-    if track.health >= 2**entity.flaps * _PATIENCE:
+    if track.health >= 4**entity.flaps * _PATIENCE:
         track.owner = 0
         track.health = 0.0
 

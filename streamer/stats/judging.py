@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamer.stats.calibration import GROSS, LONE, locate, surprise_of
 from streamer.stats.compiled import Array, Floats, step
 from streamer.stats.evidence import BLAME, PART, SUDDEN, SUPPORT, combine, weigh
 from streamer.stats.lanes import WIDTH
@@ -15,8 +16,8 @@ _LOST_WITNESS = 1.6
 
 
 @step
-def judge(running: Running, who: int, point: Array, notes: Floats) -> tuple[float, float, int]:
-    """The score, the surprise of the firmest broken rule, and the field to blame or -1."""
+def judge(running: Running, who: int, point: Array, notes: Floats) -> tuple[float, float, int, int]:
+    """The score, any surprise that stands by itself, the field to blame or -1, and a LONE bin."""
     verdict, fields = running.verdict, notes.shape[1]
     for index in range(len(running.groups)):
         read(running.groups[index], point, running.reading, index)
@@ -38,7 +39,10 @@ def judge(running: Running, who: int, point: Array, notes: Floats) -> tuple[floa
     # In a series where several things are odd at once, the one that just moved is the news.
     if running.control[0].carry and not rule and sudden >= 0 and not _stands_alone(running, top):
         top = sudden
-    return combine(verdict, fields), rule, top
+    score, oddest = combine(verdict, fields)
+    place = locate(running.calibration[LONE], oddest)
+    blatant = surprise_of(running.calibration[LONE], oddest, place)
+    return score, max(rule, blatant) if blatant >= GROSS else rule, top, int(place)
 
 
 @step

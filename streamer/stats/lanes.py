@@ -10,6 +10,7 @@ Arithmetic works lane by lane and accepts plain numbers. A comparison gives 1 or
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -122,10 +123,10 @@ def _log(builder: Any, x: Any) -> Any:
     return builder.fadd(whole, builder.fmul(ratio, series))
 
 
-def _total(builder: Any, x: Any) -> Any:
+def _reduce(builder: Any, x: Any, join: Callable[[Any, Any], Any]) -> Any:
     for shift in (4, 2, 1):
         turned = ir.Constant(_INTEGERS, [(lane + shift) % WIDTH for lane in range(WIDTH)])
-        x = builder.fadd(x, builder.shuffle_vector(x, x, turned))
+        x = join(x, builder.shuffle_vector(x, x, turned))
     return builder.extract_element(x, ir.IntType(32)(0))
 
 
@@ -149,7 +150,8 @@ magnitude = _defined_by(lambda b, x: _llvm(b, "fabs", x))
 sqrt = _defined_by(lambda b, x: _llvm(b, "sqrt", x))
 exp = _defined_by(_exp)
 log = _defined_by(_log)
-total = _defined_by(_total, types.float32)
+total = _defined_by(lambda b, x: _reduce(b, x, b.fadd), types.float32)
+highest = _defined_by(lambda b, x: _reduce(b, x, partial(_larger, b)), types.float32)
 
 
 def _view(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:

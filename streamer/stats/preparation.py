@@ -1,7 +1,7 @@
 """From a record's values to a point: rates, levels and scales taken out, categories placed.
 
 A point has one column per field, padded to whole groups, then a column of zeros, a column of NaN,
-and one column for each category that is a member of another field's subspace.
+and one column for each effect: of a category, or along a curve, on another field.
 """
 
 from typing import NamedTuple
@@ -18,6 +18,8 @@ STUCK = 40.0  # the surprise of a stuck field: beyond any alert budget
 LARGEST = 1e100  # anything larger is a sentinel or an overflow, not a reading
 FLAT = 39.0  # the same of a coarse field: worth an incident, but no mark against each record
 _STRAIGHT = 3.0  # beyond this many standard deviations, a value grows with its logarithm
+_CURVE_END, _CURVE_STEPS = 8, 16  # a curve is a table over these positions, so many to the unit
+CURVE_GRID = np.linspace(-_CURVE_END, _CURVE_END, 2 * _CURVE_END * _CURVE_STEPS + 1)
 
 FIELD = np.dtype(
     [
@@ -121,9 +123,19 @@ def prepare(
         notes[UNIT, index] = unit
     first = len(point) - len(layout.effects)
     for index, effect in enumerate(layout.effects):
-        code = values[effect.field]
-        point[first + index] = layout.tables[effect.table + int(code)] if code >= 0 else np.nan
+        point[first + index] = _effect(layout, effect, values[effect.field], point[effect.field])
     return is_new
+
+
+@step
+def _effect(layout: Layout, effect: Struct, code: float, position: float) -> float:
+    if layout.fields[effect.field].kind == CATEGORY:
+        return float(layout.tables[effect.table + int(code)]) if code >= 0 else np.nan
+    if np.isnan(position):
+        return np.nan
+    place = min(max((position + _CURVE_END) * _CURVE_STEPS, 0), len(CURVE_GRID) - 1.001)
+    low, high = layout.tables[effect.table + int(place)], layout.tables[effect.table + int(place) + 1]
+    return float(low + (high - low) * (place - int(place)))
 
 
 @step
@@ -147,6 +159,14 @@ def hide(layout: Layout, tracks: Array, owner: int, point: Array, notes: Floats)
     for index, effect in enumerate(layout.effects):
         if tracks[effect.field].owner == owner:
             point[first + index] = np.nan
+
+
+def hidden(layout: Layout, points: Array, fields: Array) -> Array:
+    """A copy of the points with the `fields`, a mask, missing."""
+    points = points.copy()
+    points[..., : fields.shape[-1]][fields] = np.nan
+    points[..., points.shape[-1] - len(layout.effects) :][fields[..., layout.effects["field"]]] = np.nan
+    return points
 
 
 @step

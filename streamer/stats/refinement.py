@@ -179,7 +179,7 @@ def _score(search: _Search, field: int, mask: int) -> float:
     if cells > _MAX_CELLS:
         return -np.inf
     if not cells:
-        return float(-features.rows * left / 2 - price)
+        return float(-features.rows * left / 2 - price - size * search.link_price)
     # Counts see how categories interact, and carry their own price for rows without memory.
     gain = _log_evidence(search, field, parents) - _log_evidence(search, field, parents[:0])
     return float(gain - (price - fair_price))

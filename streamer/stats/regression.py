@@ -51,8 +51,9 @@ def expand(values: Floats, is_category: Array) -> Features:
     first = start[:-1]
     explained = covariance[0, first] ** 2
     curved = np.add.reduceat(explained, first, axis=1)
-    left = np.maximum(1 - curved, _RIDGE)
-    bends = rows * (curved - explained[:, first]) / left > _BEND_EVIDENCE
+    left, line = np.maximum(1 - curved, _RIDGE), explained[:, first]
+    # A straight relation bends a little when read from effect to cause. That must earn nothing.
+    bends = curved - line > np.maximum(left * _BEND_EVIDENCE / rows, 0.15 * np.minimum(left, line))
     bends[is_category] = True
     memory = np.ascontiguousarray(covariance[1:, first, first].T)
     straight = np.where(is_category, widths, 1)

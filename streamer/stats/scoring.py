@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamer.stats.calibration import GROSS, NEWS, PLAIN, habituate, locate, surprise_of
+from streamer.stats.calibration import GROSS, LONE, NEWS, PLAIN, habituate, locate, surprise_of
 from streamer.stats.clock import believable, tick
 from streamer.stats.compiled import Array, Floats, kernel, step
 from streamer.stats.evidence import clear, remember, smooth
@@ -46,7 +46,7 @@ def score_records(
             point[column] = running.point[column]
 
         clear(running.verdict)
-        score, rule, outcome.top = judge(running, who, point, notes)
+        score, rule, outcome.top, lone_bin = judge(running, who, point, notes)
         entity.score = score = smooth(score, entity.score, control.carry) if entity.seen else score
         fresh, entity.habit = habituate(score, entity.habit, control.usual_score, control.most_habit)
 
@@ -68,12 +68,13 @@ def score_records(
         # The tables stand still during an incident. Habit shields the news from it instead.
         if not (is_new or rule):
             plain.counts[int(plain_bin)] += surprise < GROSS and not entity.open
+            running.calibration[LONE].counts[lone_bin] += not entity.open
             is_shielded = control.carry > 0 or not entity.open
             news.counts[int(news_bin)] += outcome.surprise < GROSS and is_shielded
         if control.count % _SAMPLING == 0 and surprise < control.flag:
             _learn(running, point, 1.0 if surprise < control.trim else STRANGE_WEIGHT)
         settle(tracks, notes, surprise >= control.flag)
-        remember(running.point, running.verdict, running.trends[who], control.carry)
+        remember(running.gauges, running.point, running.verdict, running.trends[who], control.carry)
 
         is_wanted = control.stop_when_flagged != 0 and outcome.surprise >= control.flag
         outcome.needs_event = has_signal or is_wanted

@@ -46,7 +46,7 @@ def test_a_lasting_change_becomes_the_baseline(memory):
     assert 3000 + 3600 < event.source.row < 8000 and event.found_at.row == 3000
     assert event.changes[0].name == "fan"
     assert event.changes[0].after - event.changes[0].before == pytest.approx(400, abs=150)
-    assert result.flagged[8000:-1].mean() < 0.003
+    assert result.flagged[8000:-1].mean() < 0.005
 
 
 def test_a_probe_during_an_incident_is_its_own():

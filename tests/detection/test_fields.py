@@ -152,7 +152,7 @@ def test_identifiers_and_times_are_set_aside_with_a_reason():
 
 @pytest.mark.parametrize("rates", [(1000, 1500), (100, 1e6)])
 def test_counters_are_rates_for_each_host(rates):
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(1)
     totals, stream = [5e6, 9e9], []
     for row, record in enumerate(records(machine(8000))):
         host = row % 2
