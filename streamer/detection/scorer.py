@@ -24,6 +24,7 @@ from streamer.stats.scoring import score_records
 
 RECORDS_WITHOUT_TIME = 100_000  # stand for a day in the alert budget
 _DENSITY_MEMORY = 5000.0  # learned records
+_LEAST_PER_DAY = 20_000  # a slow stream could afford to page on mild records, but nobody wants it
 _BUDGET_MARGIN = 0.1  # tails this far out are extrapolated, so aim well below the budget
 
 
@@ -138,7 +139,7 @@ class Scorer:
 
     def _share_budget(self, rules: Rules) -> None:
         budget = rules.settings.alert_budget / rules.partitions
-        chance = _BUDGET_MARGIN * budget / float(self.control["per_day"][0])
+        chance = _BUDGET_MARGIN * budget / max(float(self.control["per_day"][0]), _LEAST_PER_DAY)
         self.control["alarm"] = -math.log(min(chance, rules.settings.false_alarm_rate))
 
     def slots(self, batch: Batch, settings: DetectorSettings) -> Array:

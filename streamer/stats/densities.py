@@ -11,7 +11,6 @@ from streamer.stats.evidence import BIAS, GAUGE, JUMP, VIEWS, fit_tails, weigh_a
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import CONDITIONAL, EXPECTED, JOINT, SPREAD, read_all
 from streamer.stats.robust import RARE, autocorrelation, means, quantiles
-from streamer.stats.running import STRANGE_WEIGHT
 
 PLAIN_NUMBER, RESTING, CATEGORICAL = range(3)  # what a column of a point holds
 
@@ -22,7 +21,9 @@ _TRIM = np.array([0.15, 0.03])
 _CARRY = np.array([0.0, 0.75])
 _HABIT = np.array([0.0, 5.0])  # times the window's own largest excursions
 
+_MUTED = 0.005  # the weight of a strange row
 _FRINGE, _GROSS = 8.0, 25.0  # nats above a subspace's median surprise
+_SUSPICION = 50.0  # nats
 _CATEGORY_CEILING = 12.0
 _BIAS_CEILING = 20.0
 
@@ -65,12 +66,12 @@ def learn_densities(sample: Sample) -> tuple[Densities, Array]:
     trim, carry = float(blend @ _TRIM), float(blend @ _CARRY)
 
     blank = fitting.blank_groups(sample.columns, sample.floors)
-    weights = _reviewed(sample, blank, _trimmed(sample, trim))
-    groups = fitting.fit(blank, points, weights)
-    readings = fitting.held_out(blank, points, weights)
+    weights, suspicion = _reviewed(sample, blank, _trimmed(sample, trim), _FRINGE * (1 - memory))
+    groups = fitting.fit(blank, points, weights, suspicion)
+    readings = fitting.held_out(blank, points, weights, suspicion)
     gauges = _blank_gauges(len(groups), blend @ _VIEW_WEIGHTS)
     views = sample.weigh(gauges, readings, carry)[1]
-    _fit_gauges(gauges, views[:, weights > (0 if memory > 0.5 else STRANGE_WEIGHT)], sample)
+    _fit_gauges(gauges, views[:, weights > (0 if memory > 0.5 else 0.9)], sample)
     _limit_categories(gauges, views, sample)
 
     tables, usual, most_habit = _calibrate(sample, gauges, readings, carry, float(blend @ _HABIT))
@@ -147,20 +148,30 @@ def _trimmed(sample: Sample, trim: float) -> Floats:
         readings = read_all(fitting.fit(blank, sample.points, weights, components=1), sample.points)
         fit_tails(gauges, JOINT, readings[JOINT][weights == 1], 1.0)
         scores = sample.weigh(gauges, readings, 0.0)[0][0]
-        weights = np.where(scores > np.quantile(scores, 1 - trim), STRANGE_WEIGHT, 1.0)
+        weights = np.where(scores > np.quantile(scores, 1 - trim), _MUTED, 1.0)
     return weights
 
 
-def _reviewed(sample: Sample, blank: Array, weights: Floats) -> Floats:
-    """Restore the mere fringe. Drop gross rows, unless they are many or a state explains them."""
-    joint = read_all(fitting.fit(blank, sample.points, weights), sample.points)[JOINT]
+def _reviewed(sample: Sample, blank: Array, weights: Floats, fringe: float) -> tuple[Floats, Floats]:
+    """Sort the muted rows by how the others explain them. Returns weights and suspicions.
+
+    The mere fringe is restored. Gross rows are anomalies if they are rare, and normal if a state
+    explains them. If they are many, they are a regime: it is modelled, so that it hides no broken
+    relation, but it stays suspect, since it may as well be a common fault.
+    """
+    joint = read_all(fitting.fit(blank, sample.points, np.floor(weights)), sample.points)[JOINT]
     excess = joint - quantiles(joint, [0.5])[0]
     gross = excess > _GROSS
-    is_rare = (gross.mean(axis=0) <= RARE) & (sample.holds[sample.columns[:, -1]] == PLAIN_NUMBER)
-    dropped, is_gross = gross[:, is_rare].any(axis=1), gross.any(axis=1)
-    weights = weights.copy() if dropped.mean() > 0.2 else np.where(dropped, 0, weights)
-    weights[~(excess > _FRINGE).any(axis=1)] = 1
+    is_plain = sample.holds[sample.columns[:, -1]] == PLAIN_NUMBER
+    is_rare = gross.mean(axis=0) <= RARE
+    is_gross, regime = gross.any(axis=1), gross[:, is_plain & ~is_rare].any(axis=1)
+    weights = np.where((excess > fringe).any(axis=1), weights, 1)
+    if (dropped := gross[:, is_plain].any(axis=1) & ~regime).mean() < 0.2:
+        weights[dropped] = 0
+    regime &= weights < 1
+    suspicion = _SUSPICION * regime
+    weights[regime] = 0.5
     for rows in sample.rare_states:
         if is_gross[rows].mean() > 0.6:
-            weights[rows] = 1
-    return weights
+            weights[rows], suspicion[rows] = 1, 0
+    return weights, suspicion

@@ -30,28 +30,39 @@ def blank_groups(columns: Array, floors: Array) -> Array:
     return groups
 
 
-def fit(blank: Array, points: Array, weights: Array, components: int = COMPONENTS) -> Array:
-    """Expectation maximisation from spread-out seeds."""
+def fit(
+    blank: Array,
+    points: Array,
+    weights: Array,
+    suspicion: Array | None = None,
+    components: int = COMPONENTS,
+) -> Array:
+    """Expectation maximisation from spread-out seeds. A component gets its rows' `suspicion`."""
     groups = blank.copy()
     _seed(groups, points, weights, components)
-    _improve(groups, points, weights, _STEPS if components > 1 else 1)
+    for _ in range(_STEPS if components > 1 else 1):
+        _absorb(groups, points, weights)
+        refresh(groups, 0.0)
+    if suspicion is not None and suspicion.any():
+        tally, rows = groups.copy(), suspicion > 0
+        _absorb(tally, points[rows], (weights * suspicion)[rows])
+        groups["suspicion"] = np.minimum(tally["new_count"] / groups["count"], suspicion.max())
     return groups
 
 
-def _improve(groups: Array, points: Array, weights: Array, steps: int) -> None:
+def _absorb(groups: Array, points: Array, weights: Array) -> None:
     nothing = np.empty((0, SHARES, len(groups), WIDTH), np.float32)
-    for _ in range(steps):
-        sweep(groups, points, weights.astype(np.float32), blank_reading(groups), nothing)
-        refresh(groups, 0.0)
+    sweep(groups, points, weights.astype(np.float32), blank_reading(groups), nothing)
 
 
-def held_out(blank: Array, points: Array, weights: Array) -> Array:
+def held_out(blank: Array, points: Array, weights: Array, suspicion: Array) -> Array:
     """Each point's reading from mixtures that have not seen it, nor its neighbours in time."""
     fold = np.arange(len(points)) * 4 * _FOLDS // len(points) % _FOLDS
     readings = np.empty((SHARES, len(points), len(blank) * WIDTH), np.float32)
     for index in range(_FOLDS):
         seen = fold != index
-        readings[:, ~seen] = read_all(fit(blank, points[seen], weights[seen]), points[~seen])
+        groups = fit(blank, points[seen], weights[seen], suspicion[seen])
+        readings[:, ~seen] = read_all(groups, points[~seen])
     return readings
 
 

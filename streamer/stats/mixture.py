@@ -36,6 +36,7 @@ GROUP = np.dtype(
         ("floor", "f4", (SLOTS, WIDTH)),  # the least variance in each slot
         ("prior", "f4", (PAIRS, WIDTH)),  # scatter that each component starts with
         ("prior_count", "f4", (WIDTH,)),
+        ("suspicion", "f4", (COMPONENTS, WIDTH)),  # joint surprise that a component adds
         # What the records have shown, with forgetting.
         ("count", "f4", (COMPONENTS, WIDTH)),
         ("mean", "f4", (COMPONENTS, SLOTS, WIDTH)),
@@ -126,7 +127,7 @@ def read(group: Struct, point: Array, reading: Array, index: int) -> None:
         best_blanket = larger(best_blanket, blanket[k])
         best_joint = larger(best_joint, joint[k])
 
-    blanket_sum = joint_sum = first = second = splat(0)
+    blanket_sum = joint_sum = suspicion = first = second = splat(0)
     for k in range(COMPONENTS):
         share = exp(blanket[k] - best_blanket)
         blanket_sum += share
@@ -135,15 +136,15 @@ def read(group: Struct, point: Array, reading: Array, index: int) -> None:
         second += share * (variance[k] + offset * offset)
         joint[k] = exp(joint[k] - best_joint)
         joint_sum += joint[k]
-    out = lanes(reading)
+        suspicion += joint[k] * lanes(group.suspicion)[k]
+    out, scale = lanes(reading), 1 / joint_sum
     surprise = where(known(own), 0 - best_joint - log(joint_sum), np.nan)
     # Densities over fewer slots are not comparable, so a subspace with gaps has no joint view.
-    out[JOINT, index] = where(complete, surprise, np.nan)
+    out[JOINT, index] = where(complete, surprise + suspicion * scale, np.nan)
     out[CONDITIONAL, index] = surprise + best_blanket + log(blanket_sum)
     first = first / blanket_sum
     out[EXPECTED, index] = centre[0] + first
     out[SPREAD, index] = sqrt(larger(second / blanket_sum - first * first, 1e-8))
-    scale = 1 / joint_sum
     for k in range(COMPONENTS):
         out[SHARES + k, index] = joint[k] * scale
 

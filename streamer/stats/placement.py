@@ -11,7 +11,7 @@ from streamer.stats.mixture import SLOTS
 from streamer.stats.preparation import CURVE_GRID, EFFECT, Layout, blank_points
 from streamer.stats.robust import filled
 
-_CURVE_LEAVES = 0.6  # a curve is used if it leaves at most this share of what a line leaves
+_CURVE_LEAVES = 0.25  # a curve is used if it leaves at most this share of what a line leaves
 _KNOT_LEVELS = np.array([0.02, *np.linspace(0.08, 0.92, 11), 0.98])
 
 

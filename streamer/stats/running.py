@@ -9,7 +9,6 @@ from streamer.stats.preparation import Layout
 
 BLOCK = 256  # statistics move, and drift is tested, after every so many records
 SPARE = 0  # the entity on which a record is tried without being learned
-STRANGE_WEIGHT = 0.005  # how much the strangest normal records teach
 GOOD, BAD = range(2)
 
 CONTROL = np.dtype(

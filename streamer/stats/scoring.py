@@ -11,8 +11,9 @@ from streamer.stats.judging import judge
 from streamer.stats.lanes import lanes
 from streamer.stats.mixture import absorb
 from streamer.stats.preparation import FLAT, LARGEST, prepare, settle
-from streamer.stats.running import BAD, BLOCK, GOOD, SPARE, STRANGE_WEIGHT, Running
+from streamer.stats.running import BAD, BLOCK, GOOD, SPARE, Running
 
+_STRANGE_WEIGHT = 0.05
 _SAMPLING = 4  # the densities learn one record in so many
 
 
@@ -72,7 +73,7 @@ def score_records(
             is_shielded = control.carry > 0 or not entity.open
             news.counts[int(news_bin)] += outcome.surprise < GROSS and is_shielded
         if control.count % _SAMPLING == 0 and surprise < control.flag:
-            _learn(running, point, 1.0 if surprise < control.trim else STRANGE_WEIGHT)
+            _learn(running, point, 1.0 if surprise < control.trim else _STRANGE_WEIGHT)
         settle(tracks, notes, surprise >= control.flag)
         remember(running.gauges, running.point, running.verdict, running.trends[who], control.carry)
 
