@@ -65,6 +65,7 @@ class Adapter:
     adopted_time: float = math.nan
     next_try: int = 0
     setbacks: int = 0
+    restlessness: int = 0  # relearns in a row that drift alone has caused
     outcomes: dict[str, int] = field(
         default_factory=lambda: dict.fromkeys(("adopted", "rejected", "failed"), 0)
     )
@@ -86,7 +87,7 @@ class Adapter:
         if recent is None or cause is None:
             return events
         held = scene.held & ~self._accepted_fields(scene)
-        departed = scene.scorer.departures > 1
+        departed = scene.scorer.monitor.departures > 1
         settings = scene.rules.settings
         lesson = relearning.prepare_lesson(*scene[:2], recent, docket, held & departed, settings)
         if lesson is not None:
@@ -119,6 +120,8 @@ class Adapter:
             return self._set_back(scene, "rejected"), []
         self.outcomes["adopted"] += 1
         self.previous = current.model
+        is_soon = current.count - self.adopted_count < 32 * scene.rules.lasting_records
+        self.restlessness = min(self.restlessness + (job.cause == "drift"), 4) if is_soon else 0
         event = scene.announcer.event(
             "baseline_changed",
             scene.place,
@@ -154,8 +157,9 @@ class Adapter:
 
     def _set_back(self, scene: Scene, outcome: str) -> Scorer:
         self.outcomes[outcome] += 1
-        self.setbacks = min(self.setbacks + 1, 8)
-        self.next_try = scene.scorer.count + 2**self.setbacks * BLOCK
+        self.setbacks = min(self.setbacks + 1, 6)
+        wait = scene.rules.lasting_records // 4 * 2**self.setbacks
+        self.next_try = scene.scorer.count + wait
         return scene.scorer
 
     def _may_be_due(self, scene: Scene) -> bool:
@@ -175,7 +179,10 @@ class Adapter:
             return "accept", drift
         if docket and docket.accepted:
             return "incident", None
-        if drift and scene.has_lasted(drift.count, drift.time):
+        # A stream that never holds still is followed at ever longer intervals.
+        rest = scene.rules.lasting_records * 2**self.restlessness
+        is_rested = scene.scorer.count - self.adopted_count >= rest
+        if drift and is_rested and scene.has_lasted(drift.count, drift.time):
             return "drift", drift
         # A new field hides no fault, so it need not wait for the clock.
         if schema and scene.has_lasted(schema.count, schema.time if self.schema.lost else math.nan):

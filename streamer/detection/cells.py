@@ -2,18 +2,22 @@
 
 import math
 import unicodedata
+from bisect import bisect
 from datetime import UTC, datetime
 from functools import lru_cache
 
 import numpy as np
 
-from streamer.detection.batch import Cell, Column
+from streamer.detection.batch import Cell, Column, objects
 from streamer.detection.records import EXACT_INTEGER
 from streamer.stats.compiled import Floats
 
 MAX_LABEL = 256  # characters
 _WORDS: dict[str, Cell] = {"true": True, "false": False}
 _WORDS |= dict.fromkeys(["", "na", "n/a", "#n/a", "null", "nan"])
+_EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+# A number's size tells seconds from milli-, micro- and nanoseconds.
+_UNITS, _UNIT_STARTS = (1, 1e3, 1e6, 1e9), (1e11, 1e14, 1e17)
 _LAST_SECOND = 2.5e11  # of the years that a datetime can hold
 
 
@@ -53,6 +57,13 @@ def label(cell: Cell) -> Cell:
     return cell
 
 
+def labels(column: Column) -> Column:
+    if column.dtype == object:
+        return objects(list(map(label, column.tolist())))
+    distinct, places = np.unique(column, return_inverse=True)
+    return objects(list(map(label, distinct.tolist())))[places]
+
+
 @lru_cache(maxsize=1 << 14)
 def _text_label(text: str) -> Cell:
     text = unicodedata.normalize("NFC", text.strip()).encode(errors="replace").decode()
@@ -66,6 +77,8 @@ def _text_label(text: str) -> Cell:
 
 def name_of(cell: Cell | bytes) -> str:
     """The value as the name of an entity or a record type. Empty if it is missing."""
+    if cell is None:
+        return ""
     if isinstance(cell, bytes):
         cell = cell.decode(errors="backslashreplace")
     if isinstance(cell, str):
@@ -74,22 +87,22 @@ def name_of(cell: Cell | bytes) -> str:
 
 
 def second(cell: Cell) -> float:
-    """The number in a cell, or the epoch seconds of its ISO 8601 time. No zone means UTC."""
-    if isinstance(cell, str) and cell[4:5] == "-":
-        try:
-            moment = datetime.fromisoformat(cell)
-        except ValueError:
-            return math.nan
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    return number(cell)
+    """Epoch seconds or NaN, from ISO 8601 (no zone means UTC) or from an epoch number."""
+    if not (isinstance(cell, str) and cell[4:5] == "-"):
+        epoch = number(cell)
+        time = epoch / _UNITS[bisect(_UNIT_STARTS, abs(epoch))]
+        return time if abs(time) < _LAST_SECOND else math.nan
+    try:
+        parsed = datetime.fromisoformat(cell)
+    except ValueError:
+        return math.nan
+    return (parsed - (_EPOCH if parsed.tzinfo else _NAIVE_EPOCH)).total_seconds()
 
 
 def seconds(column: Column) -> Floats:
-    """Epoch seconds or NaN. A number's size tells seconds from milli-, micro- and nanoseconds."""
     if column.dtype == object:
-        column = np.fromiter(map(second, column), np.float64, len(column))
-    size = np.abs(column)
-    times = column / np.where(size < 1e14, np.where(size < 1e11, 1, 1e3), np.where(size < 1e17, 1e6, 1e9))
+        return np.fromiter(map(second, column.tolist()), np.float64, len(column))
+    times = column / np.take(_UNITS, np.searchsorted(_UNIT_STARTS, np.abs(column), "right"))
     return np.where(np.abs(times) < _LAST_SECOND, times, np.nan)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamer.detection.announcer import Place
 from streamer.detection.batch import Batch
+from streamer.detection.records import MAX_FIELDS
 from streamer.detection.schema import is_ignored
 from streamer.detection.scorer import Scorer
 from streamer.detection.window import presence
@@ -56,7 +57,7 @@ class DriftWatch:
         return bool(self.sizes) and median(late) > 1.5 * median(early) + 1
 
     def update(self, scorer: Scorer, place: Place, window: int) -> None:
-        departures = scorer.departures
+        departures = scorer.monitor.departures
         self.sizes = [*self.sizes, math.sqrt(departures @ departures)][-(window // BLOCK + 1) :]
         if self.change:
             # Among many fields some other one is always off by chance; that keeps no change alive.
@@ -84,7 +85,7 @@ def _page_hinkley(inputs: list[float]) -> Any:
 
     test = PageHinkley(min_instances=1, delta=0.02, threshold=0.15, mode="up")
     # The test compares with its input's mean, so it first learns that no excess is normal.
-    for value in [0.0] * 4 * _RESTART + inputs:
+    for value in [0.0] * _RESTART + inputs:
         test.update(value)
     return test
 
@@ -122,7 +123,7 @@ class SchemaWatch:
 
     def _gained(self, block: Batch, scorer: Scorer, settings: DetectorSettings) -> dict[str, str]:
         schema = scorer.model.schema
-        if len(self.announced) > 2000:
+        if schema.filled.issuperset(block.fields) or len(self.announced) > MAX_FIELDS:
             return {}
         return {
             name: "appeared"

@@ -61,7 +61,7 @@ def flatten(record: Any) -> dict[str, Cell]:
     """Name each leaf of a record by its path, or refuse a record that is past a limit.
 
     >>> flatten({"cpu": {"idle": 93}, "axes": [0.5, 2]})
-    {'cpu.idle': 93, 'axes.0': 0.5, 'axes.1': 2}
+    {'axes.0': 0.5, 'axes.1': 2, 'cpu.idle': 93}
     """
     if not isinstance(record, Mapping):
         raise RecordError(f"a record must be an object of fields, not {type(record).__name__}")

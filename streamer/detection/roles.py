@@ -5,8 +5,9 @@ from collections import Counter
 
 import numpy as np
 
+from streamer.detection import cells
 from streamer.detection.batch import Cell, Column
-from streamer.detection.cells import label, numbers, seconds
+from streamer.detection.cells import numbers, seconds
 from streamer.settings import Role
 from streamer.stats.compiled import Array, Floats
 from streamer.stats.preparation import LARGEST
@@ -33,7 +34,7 @@ def infer_role(name: str, column: Column, entities: Array) -> Finding:
     if column.dtype != object:
         usable = np.abs(column) < LARGEST
         return _too_few(usable.sum()) or _number_role(name, column[usable], entities[usable])
-    labels = [label(cell) for cell in column]
+    labels = cells.labels(column).tolist()
     present = [cell for cell in labels if cell is not None]
     if finding := _too_few(len(present)):
         return finding

@@ -95,7 +95,7 @@ class Schema:
         except (struct.error, OverflowError):
             row[:] = list(map(cells.number, found))
         time = None if self.time_source in (KAFKA, NONE) else record.get(self.time_source)
-        return math.nan if time is None else float(cells.seconds(objects([time]))[0])
+        return math.nan if time is None else cells.second(time)
 
     def times(self, batch: Batch) -> Floats:
         return read_times(batch, self.time_source)
@@ -200,9 +200,10 @@ def _given_roles(
 def _spec(name: str, column: Column, role: Role, reason: str) -> FieldSpec:
     if role not in _SCORED:
         return FieldSpec(name, role, reason, [])
-    if role is not Role.CATEGORY and role is not Role.CONSTANT:
+    is_number = role is Role.CONSTANT and column.dtype != object
+    if is_number or role in (Role.MEASUREMENT, Role.COUNTER):
         return FieldSpec(name, role, reason, [], 0, _longest_gap(np.isfinite(cells.numbers(column))))
-    labels = objects([cells.label(cell) for cell in column.tolist()])
+    labels = cells.labels(column)
     is_present = np.not_equal(labels, objects([None]))
     present, gap = labels[is_present].tolist(), _longest_gap(is_present)
     counts = Counter(present)

@@ -2,7 +2,9 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +14,13 @@ from streamer.detection.model import Model, aligned, aligned_diary, match
 from streamer.detection.rules import Rules
 from streamer.detection.schema import read_keys
 from streamer.settings import DetectorSettings
-from streamer.stats import daily, monitor
+from streamer.stats import daily
 from streamer.stats.calibration import recalibrate
-from streamer.stats.compiled import Array, Floats
+from streamer.stats.compiled import Array, Floats, entry_point
 from streamer.stats.evidence import VERDICT
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import blank_reading, refresh
+from streamer.stats.monitor import Monitor
 from streamer.stats.preparation import DAY, DAY_PART, NOTES, blank_points
 from streamer.stats.running import BLOCK, CONTROL, MOMENT, OUTCOME, Running
 from streamer.stats.scoring import score_records
@@ -37,8 +40,7 @@ class Scorer:
     control: Array
     entities: Entities
     diary: daily.Diary
-    summary: Array  # the monitor's
-    departures: Array  # per field, of the last block: above 1 is drift
+    monitor: Monitor
     # This block so far.
     points: Array
     notes: Floats
@@ -50,8 +52,8 @@ class Scorer:
         self.point = self.points[0].copy()
         self.reading = blank_reading(self.groups)
         self.verdict = np.zeros((VERDICT, len(self.groups), WIDTH), np.float32)
-        self._work = monitor.workspace(self.groups)
         self._running: Running | None = None
+        self._entry: Callable[..., Any] | None = None
         # The kernel's arguments for a record that comes alone.
         values, whole = np.zeros((1, len(self.model.schema.names))), np.zeros(1, np.int64)
         self.lone = (values, np.zeros(1), whole, whole.copy(), np.zeros(1, OUTCOME))
@@ -82,8 +84,7 @@ class Scorer:
             control,
             Entities.blank(fields, slots),
             copy.deepcopy(model.diary),
-            monitor.blank_summary(groups, fields),
-            np.zeros(fields, np.float32),
+            Monitor.start(baseline.yardstick),
             blank_points(BLOCK, len(groups) * WIDTH, len(baseline.layout.effects)),
             np.zeros((BLOCK, NOTES, fields)),
             moments,
@@ -175,6 +176,12 @@ class Scorer:
             )
         return self._running
 
+    def score_lone(self, commit: bool) -> None:
+        """Run the kernel on the record in `lone`."""
+        arguments = (self.running, *self.lone, 0, 1, commit)
+        self._entry = self._entry or entry_point(score_records, arguments)
+        self._entry(*arguments)
+
     def end_block(self, rules: Rules) -> None:
         """Let the statistics move, and see how far the block is from the baseline."""
         refresh(self.groups, _DENSITY_MEMORY)
@@ -187,9 +194,7 @@ class Scorer:
             self._share_budget(rules)
         self.tally[:] = 0
         baseline, turn = self.model.baseline, self.count // BLOCK
-        self.departures = monitor.departures(
-            baseline.densities.groups, baseline.yardstick, self.points, turn, self._work, self.summary
-        )
+        self.monitor.update(baseline.densities.groups, baseline.yardstick, self.points, turn)
 
     def rehearse(self, batch: Batch, settings: DetectorSettings, without: list[str]) -> Floats:
         """The surprises that a copy of this scorer finds in past records, less some fields."""

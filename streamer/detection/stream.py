@@ -165,12 +165,12 @@ class Stream:
         if self._is_due():
             self._conclude(rules)
         scorer = self.scorer
-        values, times, slots, positions, outcomes = lone = scorer.lone
+        values, times, slots, positions, outcomes = scorer.lone
         key = record.get(rules.settings.key) if rules.settings.key else None
         entities = scorer.entities
         slots[0] = entities.admit(key, rules.settings.max_entities) if commit else entities.find(key)
         times[0], positions[0] = scorer.model.schema.encode_one(record, values[0]), row
-        score_records(scorer.running, *lone, 0, 1, commit)
+        scorer.score_lone(commit)
         score, needs_event = outcomes.item(0)[:2]
         if commit:
             self.window.add_one(dict(record))

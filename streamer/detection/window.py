@@ -1,6 +1,7 @@
 """The latest records, kept in whole blocks for the next relearn."""
 
 from dataclasses import dataclass, field, replace
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -26,22 +27,22 @@ class Window:
     parts: list[Batch] = field(default_factory=list)
     singles: list[dict[str, Any]] = field(default_factory=list)
     filled: int = 0
-
-    @property
-    def size(self) -> int:
-        return sum(len(block.records) for block in self.blocks) + self.filled
+    size: int = 0
 
     def add(self, batch: Batch) -> None:
         """Keep a copy, since the caller may reuse its arrays."""
         self.pack_singles()
         cells = {name: column.copy() for name, column in batch.cells.items()}
         meta = {name: column.copy() for name, column in batch.meta.items()}
-        self.parts.append(replace(batch, numbers=batch.numbers.copy(), cells=cells, meta=meta))
+        numbers = batch.numbers.copy()
+        self.parts.append(Batch(batch.names, numbers, cells, meta, batch.topic, batch.partition))
         self.filled += len(batch)
+        self.size += len(batch)
 
     def add_one(self, record: dict[str, Any]) -> None:
         self.singles.append(record)
         self.filled += 1
+        self.size += 1
 
     def pack_singles(self) -> None:
         if self.singles:
@@ -54,9 +55,8 @@ class Window:
         records = _slim(concat(self.parts), known)
         self.blocks.append(Block(records, incidents.copy()))
         self.parts, self.filled = [], 0
-        size = self.size
-        while size - len(self.blocks[0].records) >= keep:
-            size -= len(self.blocks.pop(0).records)
+        while self.size - len(self.blocks[0].records) >= keep:
+            self.size -= len(self.blocks.pop(0).records)
         return records
 
     def latest(self, count: int) -> Block | None:
@@ -87,14 +87,14 @@ def presence(column: Column) -> int:
 
 def _slim(batch: Batch, known: frozenset[str]) -> Batch:
     """Bound a block's size: cut long texts, and drop a flood of fields that do not recur."""
-    strangers = [name for name in batch.fields if name not in known]
-    if not strangers:
+    if known.issuperset(batch.fields):
         return batch
-    counts = {name: presence(batch.column(name)) for name in strangers}
+    strangers = [name for name in batch.fields if name not in known]
+    counts = {name: presence(batch.column(name)) for name in strangers if len(strangers) > _MOST_STRAYS}
     is_flood = sum(0 < count <= 2 for count in counts.values()) > _MOST_STRAYS
     dropped = {name for name, count in counts.items() if is_flood and count <= 2}
     cells = {
-        name: column if name in known else objects([_cut(cell) for cell in column.tolist()])
+        name: column if name in known else _cut(column)
         for name, column in batch.cells.items()
         if name not in dropped
     }
@@ -103,5 +103,8 @@ def _slim(batch: Batch, known: frozenset[str]) -> Batch:
     return replace(batch, names=tuple(batch.names[i] for i in kept), numbers=numbers, cells=cells)
 
 
-def _cut(cell: Any) -> Any:
-    return cell[:MAX_LABEL] if type(cell) is str else cell
+def _cut(column: Column) -> Column:
+    cells = column.tolist()
+    if max(map(length_hint, cells), default=0) <= MAX_LABEL:
+        return column
+    return objects([cell[:MAX_LABEL] if type(cell) is str else cell for cell in cells])

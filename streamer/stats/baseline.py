@@ -97,7 +97,7 @@ def learn_baseline(rows: Rows) -> Learned:
     table[:, is_category] = np.where(table[:, is_category] < 0, np.nan, table[:, is_category])
     in_order = np.argsort(entities[kept], kind="stable")
     structure = learn_structure(table[in_order], is_category)
-    layout, points, columns = lay_out(fields, profile, table, structure.members, width)
+    layout, points, columns = lay_out(fields, profile, table, structure, width)
 
     column_floors = np.full(points.shape[1], scales.LEAST_VARIANCE)
     column_floors[: len(fields)] = np.where(is_category, _CATEGORY_FLOOR, floors)

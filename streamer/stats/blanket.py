@@ -73,8 +73,9 @@ def _parents_and_children(
         if not candidates:
             return []
         for other, result in zip(candidates, test(field, candidates, given), strict=True):
-            weakest[other] = min(weakest[other], result)
-            if result <= threshold:
+            if result < weakest[other]:
+                weakest[other] = result
+            if result <= threshold and given:
                 separators.setdefault(frozenset((field, other)), given)
         return [other for other in candidates if weakest[other] > threshold]
 

@@ -10,19 +10,20 @@ from streamer.stats.compiled import Array, Floats
 from streamer.stats.mixture import SLOTS
 from streamer.stats.preparation import CURVE_GRID, EFFECT, Layout, blank_points
 from streamer.stats.robust import filled
+from streamer.stats.structure import Structure
 
 _CURVE_LEAVES = 0.25  # a curve is used if it leaves at most this share of what a line leaves
 _KNOT_LEVELS = np.array([0.02, *np.linspace(0.08, 0.92, 11), 0.98])
 
 
 def lay_out(
-    fields: Array, profile: Floats, table: Floats, members: list[list[int]], width: int
+    fields: Array, profile: Floats, table: Floats, structure: Structure, width: int
 ) -> tuple[Layout, Array, Array]:
     """The layout, the window's points, and each subspace's columns.
 
     `table` is (rows, fields), with numbers as positions and categories as codes.
     """
-    kinds = fields["kinds"]
+    kinds, members, curved = fields["kinds"], structure.members, structure.curved
     own, tables = table.copy(), [np.zeros(0)]
     for field in np.flatnonzero(kinds):
         neighbours = [
@@ -46,7 +47,7 @@ def lay_out(
             if kinds[member]:
                 effect = categories.effects(values, kinds[member], own[:, field], others)
                 near[:, slot] = categories.look_up(effect, values)
-            elif slot < 3 and not kinds[field] and len(effect := _curve(values, own[:, field], others)):
+            elif member in curved[field] and not kinds[field] and len(effect := _curve(values, own[:, field], others)):
                 near[:, slot] = np.interp(values, CURVE_GRID, effect)
             else:
                 continue

@@ -179,8 +179,11 @@ def squash(deviation: float) -> float:
 def amounts(positions: Array, base: Floats, unit: Floats, knee: Floats) -> Floats:
     """Turn positions in a point back into the user's units."""
     size = np.abs(positions.astype(np.float64))
-    size = np.where(size > _STRAIGHT, _STRAIGHT * np.exp(np.minimum(size / _STRAIGHT - 1, 99)), size)
-    amount = base + np.copysign(size, positions) * unit
+    far = size > _STRAIGHT
+    size[far] = _STRAIGHT * np.exp(np.minimum(size[far] / _STRAIGHT - 1, 99))
+    amount: Floats = base + np.copysign(size, positions) * unit
+    if not np.any(knee):
+        return amount
     return np.where(knee > 0, np.sinh(np.clip(amount, -230, 230)) * knee, amount)
 
 

@@ -15,7 +15,7 @@ def steadier_per_second(per_second: Floats, per_record: Floats) -> Array:
 
     def unsteadiness(rates: Floats) -> Floats:
         centre, spread = centre_and_spread(rates)
-        return spread / np.maximum(centre, 1e-300)
+        return spread / np.maximum(centre, 1e-100)
 
     usable = np.isfinite(per_second).sum(axis=0) > 0.8 * np.isfinite(per_record).sum(axis=0)
     return usable & (unsteadiness(per_second) <= 1.2 * unsteadiness(per_record) + 1e-9)

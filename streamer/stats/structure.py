@@ -23,6 +23,7 @@ class Structure:
     graph: Graph  # without the copies, which would crowd out real neighbours
     sources: dict[int, list[int]]  # for each copy or exact function: the fields that it follows
     members: list[list[int]]
+    curved: list[list[int]]  # the first members that a field may follow along a curve
 
     def blanket_sizes(self) -> list[int]:
         fields = range(len(self.members))
@@ -44,7 +45,11 @@ def learn_structure(values: Floats, is_category: Array) -> Structure:
         sources[field] if field in sources else _members(field, graph, test, present)
         for field in range(len(is_category))
     ]
-    return Structure(graph, sources, members)
+    curved = [
+        [member for member in own[:3] if features.bends[field, member] or field in sources]
+        for field, own in enumerate(members)
+    ]
+    return Structure(graph, sources, members, curved)
 
 
 def _wild_rows(numbers: Floats) -> Array:
