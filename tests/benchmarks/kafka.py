@@ -110,7 +110,7 @@ def river_rate(cluster, values, count=60_000):
     return count / (time.process_time() - began)
 
 
-def throughput(cluster, folder, count=400_000):
+def throughput(cluster, folder, count=300_000):
     for name in STREAMS:
         river = river_rate(cluster, load(folder, name, steady=True))
         print(f"{name}: river loop {river:,.0f} records per CPU-second")
@@ -166,12 +166,12 @@ def _bursts(values, seconds):
     return (list(islice(stream, 100)) for _ in range(100 * seconds))
 
 
-def latency(cluster, folder, seconds=30):
+def latency(cluster, folder, seconds=20):
     values = load(folder, STREAMS[1], steady=True)
     strange = json.dumps(dict.fromkeys(json.loads(values[0]), 50)).encode()
     flags = ["--alerts=records", "--false-alarm-rate=0.005"]
     for client in CLIENTS:
-        for extra in ([], ["--relearn-every=50000"]):
+        for extra in ([], ["--relearn-every=50000", "--lasting-seconds=0"]):
             with Group(cluster) as group:
                 (worker,) = started(group, client, values, *flags, *extra, lead_in=0)
                 _delays(group, _bursts(values, 3), 0.01)  # the warm-up, at the same pace
@@ -191,6 +191,7 @@ def footprint(cluster, folder, count=80_000, idle_seconds=20):
         with Group(cluster, partitions=12) as group:
             (worker,) = started(group, client, values)
             work_off(group, [worker], values, count)
+            worker.until(lambda it=worker: not it.metric("unsaved_messages") or time.sleep(2))
             cpu = cpu_seconds(worker)
             time.sleep(idle_seconds)
             idle = (cpu_seconds(worker) - cpu) / idle_seconds
@@ -202,7 +203,7 @@ def footprint(cluster, folder, count=80_000, idle_seconds=20):
             print(f"idle {idle:.1%} of a core, snapshots of {size:.1f} MB")
 
 
-def scaling(cluster, folder, count=500_000):
+def scaling(cluster, folder, count=300_000):
     values = load(folder, STREAMS[0], steady=True)
     for client in CLIENTS:
         for number in (1, 2):
