@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from streamer import Detector
 from streamer.cli.log_lines import LineFormatter
-from streamer.connectors.kafka.seam import Messages, Partition
+from streamer.connectors.kafka.seam import Messages, Partition, cannot_connect
 from streamer.connectors.kafka.settings import KafkaSettings
 from streamer.events import Event, FieldExplanation, RowSource
 from streamer.service import metrics
@@ -65,6 +65,13 @@ def test_wrong_connection_settings_are_explained_without_their_values(given, rea
     with pytest.raises(ValidationError, match=reason) as caught:
         KafkaSettings(**given)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_broker_that_hangs_up_on_a_login_points_to_the_password():
+    login = {"sasl_mechanism": "PLAIN", "sasl_username": "me", "sasl_password": "hunter2"}
+    for chosen, expected in [(login, True), ({}, False)]:
+        error = cannot_connect(KafkaSettings(brokers="kafka", **chosen), ["socket disconnected"])
+        assert ("password" in str(error)) == expected
 
 
 @seeded

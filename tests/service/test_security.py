@@ -104,12 +104,12 @@ def test_each_refusal_says_why_and_keeps_the_secret(ways, files, client):
         ("expect TLS or SASL", {"brokers": plain["brokers"]}),
         ("expect TLS or SASL", {"brokers": plain["brokers"], "tls_ca": files / "ca.pem"}),
     ]
-    with ThreadPoolExecutor(len(refused)) as pool:  # each waits for its timeout
+    with ThreadPoolExecutor(4) as pool:  # each waits for its timeout
         attempts = [(reason, pool.submit(start, client, given)) for reason, given in refused]
     for reason, attempt in attempts:
         code, _, said = attempt.result()
         assert code == 1
-        assert re.fullmatch(f"streamer: cannot connect to Kafka at .*({reason}).*\n", said)
+        assert re.fullmatch(f"streamer: cannot connect to Kafka at .*({reason}).*\n", said), said
         assert "horse" not in said
 
 

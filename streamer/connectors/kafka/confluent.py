@@ -67,7 +67,7 @@ class ConfluentClient:
         except KafkaException as error:
             client.poll(0)
             complaints.append(error.args[0].str())
-            raise seam.cannot_connect(self._settings.addresses, complaints) from error
+            raise seam.cannot_connect(self._settings, complaints) from error
         return _Admin(client, partial(self._connect, admin.AdminClient, {}))
 
     def producer(self) -> "_Producer":

@@ -38,10 +38,10 @@ CONSUMING = {
 class KafkaPythonClient:
     def __init__(self, settings: KafkaSettings) -> None:
         repairs.tolerate_any_header_name()
-        self._brokers = settings.addresses
+        self._settings = settings
         self._options = _user_options(settings)
         self._connection = {
-            "bootstrap_servers": self._brokers.split(","),
+            "bootstrap_servers": settings.addresses.split(","),
             "client_id": "streamer",
             "bootstrap_timeout_ms": seam.CONNECT_SECONDS * 1000,
             "request_timeout_ms": REQUEST_MS,
@@ -91,7 +91,7 @@ class KafkaPythonClient:
         except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
             raise ConfigError(f"kafka_options: {error}") from error
         except errors.KafkaError as error:
-            raise seam.cannot_connect(self._brokers, [*complaints.texts, str(error)]) from error
+            raise seam.cannot_connect(self._settings, [*complaints.texts, str(error)]) from error
         finally:
             logger.removeHandler(complaints)
         repairs.forbid_creating_topics(client)

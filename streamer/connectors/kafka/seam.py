@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, Protocol
 
+from streamer.connectors.kafka.settings import KafkaSettings
 from streamer.errors import TransportError
 
 CONNECT_SECONDS = 4
@@ -151,13 +152,17 @@ class Client(Protocol):
         """A consumer to `assign`. It needs the group only for `committed`."""
 
 
-def cannot_connect(brokers: str, complaints: Sequence[str]) -> TransportError:
+def cannot_connect(settings: KafkaSettings, complaints: Sequence[str]) -> TransportError:
     """One line with a remedy, from the most telling of a client library's complaints."""
+    wrong_login = "wrong user name, password or SASL mechanism"
     remedy, cause = "check the address, and whether the brokers expect TLS or SASL", complaints[0]
+    if settings.sasl_mechanism and "disconnected" in cause.lower():
+        # A broker hangs up as it refuses a login, and kafka-python can miss the refusal.
+        remedy = f"{wrong_login}, or the brokers expect other TLS settings"
     for complaint in complaints:
         lowered = complaint.lower()
         if "authentication" in lowered and "disconnected" not in lowered:
-            remedy, cause = "wrong user name, password or SASL mechanism", complaint
+            remedy, cause = wrong_login, complaint
         elif "certificate" in lowered:
             remedy, cause = "check tls_ca, the brokers' host names, and tls_cert", complaint
-    return TransportError(f"cannot connect to Kafka at {brokers}: {remedy} ({cause})")
+    return TransportError(f"cannot connect to Kafka at {settings.addresses}: {remedy} ({cause})")
