@@ -33,6 +33,7 @@ from streamer.stats.running import BLOCK
 from streamer.stats.scoring import score_records
 
 MAX_FIT_RECORDS = 100_000
+_MOST_FIT_VALUES = 5_000_000  # so that a wide table is learned in bounded memory
 
 
 class Detector:
@@ -94,6 +95,7 @@ class Detector:
         models, problem = {}, InputError(f"learning needs at least {MIN_WARMUP} records")
         for record_type in list(parts)[:MAX_RECORD_TYPES]:
             window = newest(parts[record_type], MAX_FIT_RECORDS)
+            window = window[-max(_MOST_FIT_VALUES // max(len(window.fields), 1), 5000) :]
             try:
                 if len(window) >= MIN_WARMUP:
                     models[record_type] = learn(Lesson(window), self.settings)
@@ -297,4 +299,6 @@ class Detector:
         self._state = State(self._state.rules)
         for record_type, model in models.items():
             stream = self._state.streams[record_type] = Stream(Announcer(record_type or None))
-            stream.begin(Scorer.start(model.detached(self.settings), self.settings), self._state.rules)
+            stream.begin(
+                Scorer.start(model.detached(self.settings), self.settings), self._state.rules
+            )

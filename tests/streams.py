@@ -19,7 +19,12 @@ def machine(count, seed=0, memory=0.0):
     load = 20 + 60 * ndtr(series(random, count, memory))
     temp = 30 + load / 2 + random.normal(size=count)
     fan = 1000 + 20 * temp + 20 * random.normal(size=count)
-    return {"load": load, "temp": temp, "fan": fan, "mode": random.choice(["auto", "manual"], count)}
+    return {
+        "load": load,
+        "temp": temp,
+        "fan": fan,
+        "mode": random.choice(["auto", "manual"], count),
+    }
 
 
 def records(columns, **more):
@@ -33,7 +38,9 @@ def network(count, fields, seed=0, memory=0.0):
     values = series(random, (count, fields), memory)
     for field in range(1, fields):
         for parent in random.choice(field, min(field, random.integers(3)), replace=False):
-            values[:, field] += random.uniform(0.5, 1.5) * values[:, parent] / values[:2000, parent].std()
+            values[:, field] += (
+                random.uniform(0.5, 1.5) * values[:, parent] / values[:2000, parent].std()
+            )
     return values
 
 

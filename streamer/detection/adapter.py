@@ -9,20 +9,20 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from streamer.detection import relearning
-from streamer.detection.announcer import Announcer, Place
+from streamer.detection.announcer import Place
 from streamer.detection.changes import describe, field_changes, has_moved
 from streamer.detection.drift import Change, DayWatch, DriftWatch, SchemaWatch
 from streamer.detection.job import Cause, Job
 from streamer.detection.model import Model, aligned, match
+from streamer.detection.rebasing import rebase_entities
 from streamer.detection.relearning import Docket
-from streamer.detection.rules import Rules
+from streamer.detection.scene import Scene
 from streamer.detection.scorer import Scorer
-from streamer.detection.window import Window
+from streamer.detection.window import Block
 from streamer.events import Event
 from streamer.stats.compiled import Array
 from streamer.stats.preparation import DAY
@@ -31,26 +31,6 @@ from streamer.stats.running import BLOCK
 _LEAST_DELAY, _MOST_DELAY = 2, 128  # blocks
 _LEARNING_SECONDS = 2.0  # of event time that a relearn gets before the stream waits for it
 _LEAST_ACCEPTED = 500  # records since the change that an `accept` waits for
-
-
-class Scene(NamedTuple):
-    """A stream at the moment of a decision."""
-
-    scorer: Scorer
-    announcer: Announcer
-    window: Window
-    rules: Rules
-    place: Place
-
-    @property
-    def held(self) -> Array:
-        return self.scorer.learns.ravel()[: len(self.scorer.model.schema.names)] == 0
-
-    def has_lasted(self, count: int, time: float) -> bool:
-        """In a backlog that raises no alerts, there is no pager to protect by waiting."""
-        is_brief = self.scorer.now - time < self.rules.settings.lasting_seconds
-        is_timed = self.scorer.has_time and self.place.position >= self.rules.alert_from
-        return self.scorer.count - count >= self.rules.lasting_records and not (is_brief and is_timed)
 
 
 @dataclass
@@ -77,30 +57,17 @@ class Adapter:
         self.next_try = scene.scorer.count + 2 * BLOCK
         docket = self._docket(scene)
         recent = scene.window.latest(self._window_size(scene, docket))
-        events = []
-        if recent is not None and (recent.incidents > 0).mean() < 0.5 and docket.accepted:
-            docket, events = relearning.rebase_entities(*scene[:2], recent, docket, scene.rules.settings, scene.place, self.accepting is not None)
-            if events and self.accepting is not None and not docket.accepted:
-                self.accepting = None
-                return events
-        cause, change = self._cause(scene, docket)
-        if recent is None or cause is None:
+        events: list[Event] = []
+        if recent is None:
             return events
-        held = scene.held & ~self._accepted_fields(scene)
-        departed = scene.scorer.monitor.departures > 1
-        settings = scene.rules.settings
-        lesson = relearning.prepare_lesson(*scene[:2], recent, docket, held & departed, settings)
-        if lesson is not None:
-            count, names = scene.scorer.count, scene.scorer.model.schema.names
-            blocks = 1 if cause == "accept" else delay(scene.scorer) // BLOCK
-            incidents = [scene.announcer.open[number] for number in docket.accepted]
-            suspects = [incident.cause for incident in incidents]
-            suspects += [names[index] for index in np.flatnonzero(departed & ~held)]
-            found_at = incidents[0].place if incidents else change.place if change else None
-            due = (count // BLOCK + blocks) * BLOCK
-            self.job = Job(lesson, settings, cause, count, due, found_at, docket.accepted, list(dict.fromkeys(suspects)))
-            self.job.is_running(scene.rules.submit)
-            self.accepting = None
+        if docket.accepted and (recent.incidents > 0).mean() < 0.5:
+            is_commanded = self.accepting is not None
+            docket, events = rebase_entities(scene, recent, docket, is_commanded)
+            if events and not docket.accepted:
+                self.accepting = None
+        cause, change = self._cause(scene, docket)
+        if cause is not None:
+            self._start(scene, recent, docket, cause, change.place if change else None)
         return events
 
     def conclude(self, scene: Scene, job: Job) -> tuple[Scorer, list[Event]]:
@@ -130,7 +97,9 @@ class Adapter:
             found_at=job.found_at.source() if job.found_at else None,
         )
         causes = {scene.announcer.open[n].cause for n in job.accepted if n in scene.announcer.open}
-        ended = [n for n, each in scene.announcer.open.items() if each.cause in causes - set(protected)]
+        ended = [
+            n for n, each in scene.announcer.open.items() if each.cause in causes - set(protected)
+        ]
         return candidate, [event, *self._hand_over(scene, candidate, [*job.accepted, *ended])]
 
     def roll_back(self, scene: Scene, model: Model) -> tuple[Scorer, list[Event]]:
@@ -142,6 +111,31 @@ class Adapter:
         event = scene.announcer.event("baseline_changed", scene.place, summary, changes=changes)
         self.previous = self.job = self.accepting = None
         return restored, [event, *self._hand_over(scene, restored, [])]
+
+    def _start(
+        self, scene: Scene, recent: Block, docket: Docket, cause: Cause, found_at: Place | None
+    ) -> None:
+        held = scene.held & ~self._accepted_fields(scene)
+        departed = scene.scorer.monitor.departures > 1
+        lesson = relearning.prepare_lesson(scene, recent, docket, held & departed)
+        if lesson is None:
+            return
+        count, names = scene.scorer.count, scene.scorer.model.schema.names
+        incidents = [scene.announcer.open[number] for number in docket.accepted]
+        suspects = [incident.cause for incident in incidents]
+        suspects += [names[index] for index in np.flatnonzero(departed & ~held)]
+        self.job = Job(
+            lesson,
+            scene.rules.settings,
+            cause,
+            started=count,
+            due=count // BLOCK * BLOCK + (BLOCK if cause == "accept" else delay(scene.scorer)),
+            found_at=incidents[0].place if incidents else found_at,
+            accepted=docket.accepted,
+            suspects=list(dict.fromkeys(suspects)),
+        )
+        self.job.is_running(scene.rules.submit)
+        self.accepting = None
 
     def _hand_over(self, scene: Scene, successor: Scorer, ended: list[int]) -> list[Event]:
         """Close the `ended` incidents, and those whose fields the successor does not score."""
@@ -207,7 +201,7 @@ class Adapter:
             for number, incident in scene.announcer.open.items()
             if incident.cause in wanted or scene.has_lasted(number, incident.since)
         }
-        return relearning.sort_incidents(*scene[:2], lasting, scene.held & ~accepted, accepted)
+        return relearning.sort_incidents(scene, lasting, accepted)
 
     def _window_size(self, scene: Scene, docket: Docket) -> int:
         """How many of the latest records came after the change. 0 if they are too few."""

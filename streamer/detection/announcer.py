@@ -11,7 +11,16 @@ from streamer.detection.batch import Batch
 from streamer.detection.cells import moment
 from streamer.detection.explain import Explainer
 from streamer.detection.scorer import Scorer
-from streamer.events import Event, EventType, FieldExplanation, KafkaSource, RowSource, SchemaChange, Sighting, Source
+from streamer.events import (
+    Event,
+    EventType,
+    FieldExplanation,
+    KafkaSource,
+    RowSource,
+    SchemaChange,
+    Sighting,
+    Source,
+)
 from streamer.stats.compiled import Struct
 from streamer.stats.incidents import OPENED, RECOVERED
 
@@ -70,7 +79,9 @@ class Announcer:
     ) -> Event:
         about = (place.topic, self.record_type, key or None, cause or kind)
         return Event(
-            id=_digest(kind, about, place.partition, place.position, place.part, place.time, summary),
+            id=_digest(
+                kind, about, place.partition, place.position, place.part, place.time, summary
+            ),
             type=kind,
             dedup_key=_digest(about),
             source=place.source(),
@@ -92,10 +103,18 @@ class Announcer:
         explainer = Explainer(scorer, record, entity, place.time)
         found, sentence = explainer.explain(int(outcome["top"]))
         key, p_value = scorer.entities.names[entity], p_value_of(outcome["surprise"])
-        return self.event("anomaly", place, sentence, found.name, key, p_value=p_value, fields=[found])
+        return self.event(
+            "anomaly", place, sentence, found.name, key, p_value=p_value, fields=[found]
+        )
 
     def follow(
-        self, scorer: Scorer, record: Batch, entity: int, place: Place, is_muted: bool, is_silent: bool
+        self,
+        scorer: Scorer,
+        record: Batch,
+        entity: int,
+        place: Place,
+        is_muted: bool,
+        is_silent: bool,
     ) -> list[Event]:
         """The events that the incidents of one entity signal after `record`."""
         events, incidents = [], scorer.entities.incidents[entity]

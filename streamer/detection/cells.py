@@ -3,8 +3,10 @@
 import math
 import unicodedata
 from bisect import bisect
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,13 @@ _EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 # A number's size tells seconds from milli-, micro- and nanoseconds.
 _UNITS, _UNIT_STARTS = (1, 1e3, 1e6, 1e9), (1e11, 1e14, 1e17)
 _LAST_SECOND = 2.5e11  # of the years that a datetime can hold
+
+
+def mapped(function: Callable[[Cell], Any], column: Column) -> Column:
+    """The function of each cell, worked out once for each different value."""
+    cells = column.tolist()
+    results = {cell: function(cell) for cell in dict.fromkeys(cells)}
+    return np.fromiter(map(results.__getitem__, cells), object, len(cells))
 
 
 def number(cell: Cell) -> float:
@@ -37,7 +46,7 @@ def numbers(column: Column) -> Floats:
     try:
         return column.astype(np.float64, copy=False)
     except (ValueError, OverflowError):
-        return np.fromiter(map(number, column), np.float64, len(column))
+        return mapped(number, column).astype(np.float64)
 
 
 def label(cell: Cell) -> Cell:
@@ -59,7 +68,7 @@ def label(cell: Cell) -> Cell:
 
 def labels(column: Column) -> Column:
     if column.dtype == object:
-        return objects(list(map(label, column.tolist())))
+        return mapped(label, column)
     distinct, places = np.unique(column, return_inverse=True)
     return objects(list(map(label, distinct.tolist())))[places]
 

@@ -17,7 +17,9 @@ def field_changes(old: Model, new: Model, suspects: list[str]) -> list[FieldChan
     kinds = [{spec.name: spec for spec in model.schema.scored} for model in (old, new)]
     found = []
     for name in dict.fromkeys([*suspects, *sorted(before.keys() | after.keys())]):
-        (was, spread_was), (now, spread_now) = (side.get(name, (None, None)) for side in (before, after))
+        (was, spread_was), (now, spread_now) = (
+            side.get(name, (None, None)) for side in (before, after)
+        )
         members_were, members = (model.blankets.get(name, {}).keys() for model in (old, new))
         change = FieldChange(
             name=name,
@@ -68,7 +70,9 @@ def describe(changes: list[FieldChange]) -> str:
 
 def _habits(model: Model) -> dict[str, tuple[Value, float | None]]:
     rows = zip(model.schema.scored, model.typical, model.spread.tolist(), strict=True)
-    return {spec.name: (typical, None if spec.categories else spread) for spec, typical, spread in rows}
+    return {
+        spec.name: (typical, None if spec.categories else spread) for spec, typical, spread in rows
+    }
 
 
 def _new_values(old: FieldSpec | None, new: FieldSpec | None) -> list[Value]:

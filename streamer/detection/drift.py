@@ -10,7 +10,7 @@ import numpy as np
 from streamer.detection.announcer import Place
 from streamer.detection.batch import Batch
 from streamer.detection.records import MAX_FIELDS
-from streamer.detection.schema import is_ignored
+from streamer.detection.schema import KAFKA, NONE, is_ignored
 from streamer.detection.scorer import Scorer
 from streamer.detection.window import presence
 from streamer.events import SchemaChange
@@ -92,16 +92,23 @@ def _page_hinkley(inputs: list[float]) -> Any:
 
 @dataclass
 class SchemaWatch:
-    absent: dict[str, int] = field(default_factory=dict)  # scored field: records since its last value
+    absent: dict[str, int] = field(
+        default_factory=dict
+    )  # scored field: records since its last value
     announced: dict[str, str] = field(default_factory=dict)  # field: how it differs from the model
     lost: list[str] = field(default_factory=list)
     change: Change | None = None
 
-    def update(self, block: Batch, scorer: Scorer, settings: DetectorSettings, place: Place) -> list[SchemaChange]:
+    def update(
+        self, block: Batch, scorer: Scorer, settings: DetectorSettings, place: Place
+    ) -> list[SchemaChange]:
         """The differences from the model's schema that this block is the first to show."""
         lost = self._lost(scorer)
         self.lost, found = list(lost), lost | self._gained(block, scorer, settings)
-        news = {name: how for name, how in found.items() if name not in self.announced}
+        source = scorer.model.schema.time_source
+        # A relearn would not bring the time back, so its loss is only announced.
+        timeless = {} if scorer.has_time or source in (KAFKA, NONE) else {source: "vanished"}
+        news = {name: how for name, how in (found | timeless).items() if name not in self.announced}
         self.announced |= news
         if not found and not any(how == "appeared" for how in self.announced.values()):
             self.change = None
@@ -109,7 +116,10 @@ class SchemaWatch:
             self.change = Change(scorer.count, scorer.now, place)
         if self.change is None and scorer.count % (64 * BLOCK) == 0:
             self.announced = {}  # a field that comes and goes is announced again, but seldom
-        return [SchemaChange.model_validate({"name": n, "change": how}) for n, how in sorted(news.items())]
+        return [
+            SchemaChange.model_validate({"name": n, "change": how})
+            for n, how in sorted(news.items())
+        ]
 
     def _lost(self, scorer: Scorer) -> dict[str, str]:
         good, bad, specs = scorer.tally[GOOD], scorer.tally[BAD], scorer.model.schema.scored
@@ -129,7 +139,7 @@ class SchemaWatch:
             name: "appeared"
             for name in block.fields
             if name not in schema.filled
-            and not is_ignored(name, settings)
+            and not is_ignored(name, settings.ignore)
             and presence(block.column(name)) > BLOCK / 10
         }
 
@@ -149,5 +159,7 @@ class DayWatch:
         self.next_look = scorer.now + DAY * min(2 ** max(self.looks - 8, 0), 32)
         baseline = scorer.model.baseline
         profile, follows = find_profile(scorer.diary)
-        change = np.abs(profile - baseline.layout.profile).max(axis=0) / baseline.layout.fields["scale"]
+        change = (
+            np.abs(profile - baseline.layout.profile).max(axis=0) / baseline.layout.fields["scale"]
+        )
         self.has_news = bool((follows & (change > np.where(baseline.follows_time, 2, 0.75))).any())

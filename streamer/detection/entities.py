@@ -29,7 +29,9 @@ class Entities:
 
     def __post_init__(self) -> None:
         self.slots = {name: slot for slot, name in enumerate(self.names) if name is not None}
-        self._free = [slot for slot in range(len(self.names) - 1, 0, -1) if self.names[slot] is None]
+        self._free = [
+            slot for slot in range(len(self.names) - 1, 0, -1) if self.names[slot] is None
+        ]
 
     @classmethod
     def blank(cls, fields: int, slots: int = 4) -> "Entities":

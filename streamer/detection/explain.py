@@ -112,10 +112,16 @@ class Explainer:
             head = f"{spec.name} is {show(found.value, found)}"
         if spec.categories and self._notes[AMOUNT, field] < 0:
             return f"{head}, a value not seen before"
-        given = _listed([f"{name} {show(value)}" for name, value in found.given.items()][:_MOST_GIVEN])
+        given = _listed(
+            [f"{name} {show(value)}" for name, value in found.given.items()][:_MOST_GIVEN]
+        )
         given = f" given {given}" if given else ""
         if spec.categories:
-            odd = "which is unusual" if found.value == found.expected else f"expected {show(found.expected)}"
+            odd = (
+                "which is unusual"
+                if found.value == found.expected
+                else f"expected {show(found.expected)}"
+            )
             return f"{head}, {odd}{given}"
         return f"{head}, expected {show(found.low, found)} to {show(found.high, found)}{given}"
 

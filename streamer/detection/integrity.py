@@ -16,7 +16,7 @@ from streamer.stats.daily import Diary, blank_diary
 from streamer.stats.evidence import GAUGE
 from streamer.stats.incidents import MAX_OPEN
 from streamer.stats.lanes import WIDTH
-from streamer.stats.mixture import GROUP
+from streamer.stats.mixture import GROUP, SLOTS
 from streamer.stats.monitor import MOMENTS
 from streamer.stats.preparation import CATEGORY, CURVE_GRID, EFFECT, FIELD, SLOTS_PER_DAY, TRACK
 from streamer.stats.running import BLOCK
@@ -49,6 +49,7 @@ def _check_model(model: Model) -> None:
     _expect(layout.tables, np.float32, (layout.tables.size,))
     _expect(layout.profile, np.float64, (SLOTS_PER_DAY, fields))
     _expect(baseline.densities.gauges, GAUGE, (groups,))
+    _within(baseline.densities.gauges["blanket_size"], SLOTS)
     _expect(baseline.densities.calibration, CALIBRATION, (3,))
     for table in baseline.yardstick:
         _expect(table, np.float32, (MOMENTS + fields, groups, WIDTH))
@@ -72,7 +73,11 @@ def _check_scorer(scorer: Scorer) -> None:
     _check_groups(scorer.groups, scorer.model)
     _check_diary(scorer.diary, len(scorer.model.schema.names))
     blank = Scorer.blank(scorer.model, len(scorer.entities.state))
-    for actual, expected in ((scorer, blank), (scorer.entities, blank.entities), (scorer.monitor, blank.monitor)):
+    for actual, expected in (
+        (scorer, blank),
+        (scorer.entities, blank.entities),
+        (scorer.monitor, blank.monitor),
+    ):
         for name, array in vars(expected).items():
             if isinstance(array, np.ndarray):
                 _expect(getattr(actual, name), array.dtype, array.shape)

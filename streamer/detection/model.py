@@ -6,15 +6,17 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from streamer.detection.batch import Batch, Cell
+from streamer.detection.inference import infer_schema
 from streamer.detection.results import FieldSummary, ModelSummary, Relation
-from streamer.detection.schema import KAFKA, NONE, FieldSpec, Schema, infer_schema, number_entities
+from streamer.detection.schema import KAFKA, NONE, FieldSpec, Schema, number_entities
 from streamer.settings import DetectorSettings, Role
-from streamer.stats.baseline import Baseline, Rows, learn_baseline
+from streamer.stats.baseline import Baseline, learn_baseline
 from streamer.stats.clock import start_clock
 from streamer.stats.compiled import Array, Floats
 from streamer.stats.daily import Diary
 from streamer.stats.preparation import CATEGORY, COUNTER, FIELD, NUMBER, TRACK
 from streamer.stats.robust import centre_and_spread, quantiles
+from streamer.stats.standardising import Rows, standardise
 from streamer.stats.structure import Structure
 
 TIME_OF_DAY = "time_of_day"
@@ -46,7 +48,9 @@ class Model:
         return replace(self, schema=schema, clock=clock, tracks=tracks)
 
     def summary(self, record_type: str | None) -> ModelSummary:
-        merits = zip(self.baseline.strength.tolist(), self.baseline.sufficiency.tolist(), strict=True)
+        merits = zip(
+            self.baseline.strength.tolist(), self.baseline.sufficiency.tolist(), strict=True
+        )
         merit = dict(zip(self.schema.names, merits, strict=True))
         fields = [
             FieldSummary(
@@ -106,13 +110,14 @@ def learn(lesson: Lesson, settings: DetectorSettings) -> Model:
     rows = Rows(fields, is_known, values, times, entities, repairs, tracks, diary)
     # The matrices are small: more threads would only spin, and could round differently.
     with _THREADS.limit(limits=1):
-        learned = learn_baseline(rows)
+        learned = standardise(rows)
+        baseline, structure = learn_baseline(learned, entities)
     medians = quantiles(learned.amounts, [0.5])[0].tolist()
     return Model(
         schema,
-        learned.baseline,
-        _blankets(schema.names, learned.structure, learned.baseline.follows_time),
-        learned.structure.members,
+        baseline,
+        _blankets(schema.names, structure, baseline.follows_time),
+        structure.members,
         [(spec.categories or [mid])[0] for spec, mid in zip(schema.scored, medians, strict=True)],
         centre_and_spread(learned.amounts)[1],
         len(window),
@@ -138,7 +143,7 @@ def aligned(array: Array, places: Array, fill: float = 0) -> Array:
 
 
 def aligned_diary(diary: Diary, places: Array) -> Diary:
-    return Diary(diary.day.copy(), aligned(diary.count, places), aligned(diary.mean, places))
+    return Diary(diary.day.copy(), aligned(diary.counts, places), aligned(diary.mean, places))
 
 
 def _kind(spec: FieldSpec) -> int:
@@ -167,6 +172,6 @@ def _blankets(
         name: {names[other]: relation for other, relation in members.items()}
         for name, members in zip(names, found, strict=True)
     }
-    for index in np.flatnonzero(follows_time):
+    for index in np.flatnonzero(follows_time).tolist():
         blankets[names[index]][TIME_OF_DAY] = "parent"
     return blankets

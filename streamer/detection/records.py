@@ -155,7 +155,7 @@ def _from_pandas(frame: Any) -> Batch:
         elif isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiu":
             columns[str(name)] = series.to_numpy()
         else:
-            values = series.astype(object).where(series.notna(), None).tolist()
+            values = series.to_numpy(dtype=object, na_value=None).tolist()
             columns |= _leaf_columns(str(name), values)
     return from_columns(columns, len(frame))
 

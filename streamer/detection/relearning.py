@@ -1,30 +1,25 @@
-"""What a relearn learns from, whether its candidate takes over, and what that changes."""
+"""What a relearn learns from, and whether its candidate takes over."""
 
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamer.detection.announcer import Announcer, Place
 from streamer.detection.batch import Batch
-from streamer.detection.changes import describe, level_change
 from streamer.detection.job import Job
 from streamer.detection.model import Legacy, Lesson
+from streamer.detection.scene import Scene
 from streamer.detection.schema import number_entities
 from streamer.detection.scorer import Scorer
 from streamer.detection.window import Block, Window
-from streamer.events import Event
-from streamer.settings import DetectorSettings
 from streamer.stats.compiled import Array, Floats
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import EXPECTED, SPREAD, read_all
-from streamer.stats.preparation import BASE, CATEGORY, TRACK, UNIT, amounts, hidden, prepare_all
+from streamer.stats.preparation import BASE, CATEGORY, UNIT, amounts, hidden, prepare_all
 from streamer.stats.robust import means
 from streamer.stats.running import BLOCK
 
 _PASSING = 1 / 3  # of a window; more than this in incidents is not a passing fault
-_ENTITY_RECORDS = 100  # flagged, before one entity's change counts as lasting
 _ODD = 7.0
 _CALM = 0.8  # the mean of log(1 + surprise) is 0.6 for a model that fits
 
@@ -38,16 +33,17 @@ class Docket:
     young: list[int]
 
 
-def sort_incidents(
-    scorer: Scorer, announcer: Announcer, lasting: set[int], held: Array, accept_stuck: Array
-) -> Docket:
-    """`held` and `accept_stuck` are masks over the scored fields."""
+def sort_incidents(scene: Scene, lasting: set[int], commanded: Array) -> Docket:
+    """`commanded` masks the fields that the user accepts, stuck or held as they may be."""
+    scorer, announcer = scene.scorer, scene.announcer
     params = scorer.model.baseline.layout.fields
     known = list(announcer.open.values())
     tracks = scorer.entities.tracks[[incident.entity for incident in known]]
-    owned = tracks["owner"] == np.array([incident.slot + 1 for incident in known], np.int64)[:, None]
+    owned = (
+        tracks["owner"] == np.array([incident.slot + 1 for incident in known], np.int64)[:, None]
+    )
     stuck = (tracks["run"] > params["stuck_after"]) & (tracks["last"] != params["resting"])
-    guarded = owned & (held | (stuck & ~accept_stuck))
+    guarded = owned & (scene.held | stuck) & ~commanded
     protected = [n for n, row in zip(announcer.open, guarded, strict=True) if row.any()]
     rest = announcer.open.keys() - set(protected)
     # A change that has lasted in one entity is the same change in those that showed it later.
@@ -57,10 +53,13 @@ def sort_incidents(
 
 
 def prepare_lesson(
-    scorer: Scorer, announcer: Announcer, recent: Block, docket: Docket, drifting_held: Array, settings: DetectorSettings
+    scene: Scene, recent: Block, docket: Docket, drifting_held: Array
 ) -> Lesson | None:
     """The window without passing faults, or None while a young one fills too much of it."""
-    is_passing = (recent.incidents > 0) & ~np.isin(recent.incidents, [*docket.accepted, *docket.protected])
+    scorer, announcer, settings = scene.scorer, scene.announcer, scene.rules.settings
+    is_passing = (recent.incidents > 0) & ~np.isin(
+        recent.incidents, [*docket.accepted, *docket.protected]
+    )
     if is_passing.mean() <= _PASSING:
         window = recent.records[~is_passing]
     elif np.isin(recent.incidents, docket.young).mean() > _PASSING:
@@ -79,20 +78,24 @@ def prepare_lesson(
     repairs = _repairs(scorer, window, entities, tracks, faulty[entities])
     protected = [schema.names[index] for index in np.flatnonzero(faulty.any(axis=0))]
     fields = scorer.model.baseline.layout.fields
-    return Lesson(window, Legacy(schema, fields, tracks, copy.deepcopy(scorer.diary), repairs, protected))
+    return Lesson(
+        window, Legacy(schema, fields, tracks, copy.deepcopy(scorer.diary), repairs, protected)
+    )
 
 
-def _repairs(scorer: Scorer, window: Batch, entities: Array, tracks: Array, faulty: Array) -> Floats:
+def _repairs(
+    scorer: Scorer, window: Batch, entities: Array, tracks: Array, faulty: Array
+) -> Floats:
     """Draw what the faulty fields would have been, so that the new model keeps their old ways."""
     repairs = np.full(faulty.shape, np.nan)
     schema, layout = scorer.model.schema, scorer.model.baseline.layout
     wanted = faulty & (layout.fields["kind"] != CATEGORY)
     if not wanted.any():
         return repairs
-    fresh, width = tracks.copy(), len(scorer.groups) * WIDTH
+    fresh = tracks.copy()
     fresh["run"] = 0
     values = schema.encode(window)
-    points, notes = prepare_all(layout, values, schema.times(window), entities, fresh, width)
+    points, notes = prepare_all(layout, values, schema.times(window), entities, fresh)
     points = hidden(layout, points, faulty | (tracks["owner"] != 0)[entities])
     random = np.random.default_rng(0)
     for field in np.flatnonzero(wanted.any(axis=0)):
@@ -112,7 +115,9 @@ def fits_better(
     held_out = window.latest(min(current.count - job.started, 4 * BLOCK))
     if held_out is None:
         return False
-    scores = [scorer.rehearse(held_out.records, job.settings, without) for scorer in (candidate, current)]
+    scores = [
+        scorer.rehearse(held_out.records, job.settings, without) for scorer in (candidate, current)
+    ]
     surprises = np.log1p(np.column_stack(scores))
     new, old = means(surprises)
     if not 0 < new < max(_CALM, 0.9 * old):
@@ -121,45 +126,3 @@ def fits_better(
     odd = surprises[np.isin(held_out.incidents, job.accepted) & (scores[1] > _ODD)]
     new, old = means(odd)
     return bool(new <= 0.7 * old)
-
-
-def rebase_entities(
-    scorer: Scorer,
-    announcer: Announcer,
-    recent: Block,
-    docket: Docket,
-    settings: DetectorSettings,
-    place: Place,
-    is_commanded: bool,
-) -> tuple[Docket, list[Event]]:
-    """Give each entity whose change has lasted new levels. Returns what only a relearn can end."""
-    schema, layout, table = scorer.model.schema, scorer.model.baseline.layout, scorer.entities
-    names, entities = number_entities(recent.records, settings.key)
-    levels = np.zeros((len(names), len(schema.names)), TRACK)
-    rows = np.isin(recent.incidents, docket.accepted)
-    values, times = schema.encode(recent.records)[rows], schema.times(recent.records)[rows]
-    prepare_all(layout, values, times, entities[rows], levels, len(scorer.groups) * WIDTH)
-    index_of = {name: index for index, name in enumerate(names)}
-    accepted, young, events = [], list(docket.young), []
-    for number in docket.accepted:
-        known = announcer.open[number]
-        name, state = table.names[known.entity], table.state[known.entity]
-        count = table.incidents["count"][known.entity, known.slot]
-        field = schema.names.index(known.cause) if known.cause in schema.names else -1
-        did_not_help = state["rebased_at"] and state["seen"] - state["rebased_at"] < count + 200
-        if name not in index_of or not (is_commanded or count >= _ENTITY_RECORDS):
-            young.append(number)
-        elif did_not_help or field < 0 or not levels["count"][index_of[name], field]:
-            accepted.append(number)
-        else:
-            tracks, new = table.tracks[known.entity], levels[index_of[name]]
-            change = level_change(scorer.model, field, tracks["level"][field], new["level"][field])
-            is_free = (new["count"] > 0) & np.isin(tracks["owner"], [0, known.slot + 1])
-            tracks[["level", "count"]][is_free] = new[["level", "count"]][is_free]
-            state["rebased_at"], state["score"], state["rest_score"] = state["seen"], 0, 0
-            table.trends[known.entity] = 0
-            summary = f"new baseline for this key: {describe([change])}"
-            details: dict[str, Any] = {"changes": [change], "found_at": known.place.source()}
-            events.append(announcer.event("baseline_changed", place, summary, "", name, **details))
-            events += announcer.close(scorer, number, place, "rebaselined")
-    return Docket(accepted, docket.protected, young), events

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from streamer.detection import cells
 from streamer.detection.batch import Cell, Column
-from streamer.detection.cells import numbers, seconds
 from streamer.settings import Role
 from streamer.stats.compiled import Array, Floats
 from streamer.stats.preparation import LARGEST
@@ -34,20 +34,35 @@ def infer_role(name: str, column: Column, entities: Array) -> Finding:
     if column.dtype != object:
         usable = np.abs(column) < LARGEST
         return _too_few(usable.sum()) or _number_role(name, column[usable], entities[usable])
-    labels = cells.labels(column).tolist()
-    present = [cell for cell in labels if cell is not None]
-    if finding := _too_few(len(present)):
+    labels = cells.labels(column)
+    counts: Counter[Cell] = Counter(labels.tolist())
+    del counts[None]
+    if finding := _too_few(present := counts.total()):
         return finding
-    values = numbers(column)
-    usable = (np.abs(values) < LARGEST) & np.array([type(cell) is not bool for cell in labels])
-    is_padded = sum(isinstance(cell, str) and cell[:1] == "0" for cell in present) > len(present) / 20
+
+    def share(test: Callable[[Cell], bool]) -> float:
+        return sum(count for cell, count in counts.items() if test(cell)) / present
+
+    def is_number(cell: Cell) -> bool:
+        return type(cell) is not bool and abs(cells.number(cell)) < LARGEST
+
     # Some text among many different numbers is a sensor's way to say that it failed.
-    is_reading = usable.sum() > len(present) / 2 and len(np.unique(values[usable])) > usable.sum() / 4
-    if (usable.sum() >= _MOSTLY * len(present) or is_reading) and not is_padded:
-        return _number_role(name, values[usable], entities[usable])
-    if (np.isfinite(seconds(column)) & ~np.isfinite(values)).sum() >= _MOSTLY * len(present):
+    numeric = share(is_number)
+    is_reading = numeric > 0.5 and sum(map(is_number, counts)) > numeric * present / 4
+    is_padded = share(lambda cell: isinstance(cell, str) and cell[:1] == "0") > 0.05
+    if (numeric >= _MOSTLY or is_reading) and not is_padded:
+        usable = cells.mapped(is_number, labels).astype(bool)
+        return _number_role(name, cells.numbers(column[usable]), entities[usable])
+    if (
+        share(
+            lambda cell: (
+                not is_number(cell) and isinstance(cell, str) and cells.second(cell) > -np.inf
+            )
+        )
+        >= _MOSTLY
+    ):
         return Role.TIMESTAMP, "ISO 8601 times"
-    return _label_role(present)
+    return _label_role(counts)
 
 
 def order_agreement(values: Floats) -> float:
@@ -55,7 +70,9 @@ def order_agreement(values: Floats) -> float:
     values = values[np.isfinite(values)]
     if len(values) < 3 or values.min() == values.max():
         return 0.0
-    return float(np.corrcoef(np.searchsorted(np.sort(values), values), np.arange(len(values)))[0, 1])
+    return float(
+        np.corrcoef(np.searchsorted(np.sort(values), values), np.arange(len(values)))[0, 1]
+    )
 
 
 def _too_few(count: int) -> Finding | None:
@@ -80,7 +97,7 @@ def _number_role(name: str, values: Floats, entities: Array) -> Finding:
     if np.median(np.abs(values)) > 1e15 and values.std() > 0.2 * abs(values.mean()):
         return Role.IDENTIFIER, "huge whole numbers with no typical size"
     if last_word in _ID_WORDS - {"index", "offset", "pos", "no"} or last_word in _CODE_WORDS:
-        role, reason = _label_role(values.tolist())
+        role, reason = _label_role(Counter(values.tolist()))
         if role is Role.CATEGORY or last_word != "p" or len(words) > 1:
             return role, f"named like a code; {reason}"
     is_scale = distinct[0] > 1 and distinct[-1] - distinct[0] < len(distinct) + 2
@@ -90,7 +107,7 @@ def _number_role(name: str, values: Floats, entities: Array) -> Finding:
 
 
 def _is_time(words: list[str], values: Floats) -> bool:
-    times = seconds(values)
+    times = cells.seconds(values)
 
     def within(years: tuple[float, float]) -> bool:
         return bool(((times > years[0]) & (times < years[1])).mean() >= _MOSTLY)
@@ -115,21 +132,28 @@ def _rising_role(words: list[str], values: Floats, entities: Array) -> Finding |
         is_even = np.isclose(steps, np.median(steps)).mean() > 0.8 and np.median(steps) > 0
         if not is_named_counter and (is_even or _ID_WORDS.intersection(words[-1:])):
             # An hour of the day also rises evenly, but it starts again and again.
-            return (Role.IDENTIFIER, "a rising sequence") if downs < 3 or ups > 100 * downs or order_agreement(values) > 0.9 else None
+            return (
+                (Role.IDENTIFIER, "a rising sequence")
+                if downs < 3 or ups > 100 * downs or order_agreement(values) > 0.9
+                else None
+            )
         if is_own and (downs <= 0.02 * ups or is_named_counter):
             return Role.COUNTER, "only grows, so it is scored as a rate"
     return None
 
 
-def _label_role(present: list[Cell]) -> Finding:
-    counts = Counter(present)
+def _label_role(counts: Counter[Cell]) -> Finding:
+    half = counts.total() / 2
     if len(counts) == 1:
         return Role.CONSTANT, "one value so far; a change will be noticed"
     covered = sum(count for _, count in counts.most_common(MAX_CATEGORIES) if count > 1)
-    if covered >= len(present) / 2:
+    if covered >= half:
         return Role.CATEGORY, f"{len(counts)} different values"
-    if sum(" " in str(cell) for cell in present) > len(present) / 2:
+    if sum(count for cell, count in counts.items() if " " in str(cell)) > half:
         return Role.TEXT, "free text"
-    if len(counts) < len(present) / 2:
-        return Role.IDENTIFIER, f"{len(counts)} different values; if they name devices, make it the key"
+    if len(counts) < half:
+        return (
+            Role.IDENTIFIER,
+            f"{len(counts)} different values; if they name devices, make it the key",
+        )
     return Role.IDENTIFIER, "most values occur once"

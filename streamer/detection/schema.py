@@ -2,24 +2,23 @@
 
 import math
 import struct
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from streamer.detection import cells
-from streamer.detection.batch import Batch, Cell, Column, objects
-from streamer.detection.roles import MAX_CATEGORIES, infer_role, order_agreement
-from streamer.errors import ConfigError, InputError
+from streamer.detection.batch import Batch, Cell, Column
+from streamer.errors import ConfigError
 from streamer.settings import DetectorSettings, Role
 from streamer.stats.compiled import Array, Floats
 
 KAFKA, NONE = "kafka", "none"
-_SCORED = (Role.MEASUREMENT, Role.CATEGORY, Role.COUNTER, Role.CONSTANT)
+SCORED = (Role.MEASUREMENT, Role.CATEGORY, Role.COUNTER, Role.CONSTANT)
 
 
 @dataclass
@@ -53,7 +52,7 @@ class FieldSpec:
         found = map(self._codes.get, column.tolist(), repeat(math.inf))
         codes = np.fromiter(found, np.float64, len(column))
         if (missed := np.isinf(codes)).any():
-            codes[missed] = [self.code(cell) for cell in column[missed].tolist()]
+            codes[missed] = cells.mapped(self.code, column[missed])
         return codes
 
 
@@ -63,10 +62,10 @@ class Schema:
     time_source: str  # a field's name, NONE, or KAFKA for a Kafka timestamp where there is one
 
     def __post_init__(self) -> None:
-        self.scored = [field for field in self.fields if field.role in _SCORED]
+        self.scored = [field for field in self.fields if field.role in SCORED]
         self.names = tuple(field.name for field in self.scored)
         self.filled = frozenset(field.name for field in self.fields if field.role is not Role.EMPTY)
-        self.short = frozenset(f.name for f in self.fields if f.role in (*_SCORED, Role.TIMESTAMP))
+        self.short = frozenset(f.name for f in self.fields if f.role in (*SCORED, Role.TIMESTAMP))
         self._categories = [(i, field) for i, field in enumerate(self.scored) if field.categories]
         self._packer = struct.Struct(f"{len(self.names)}d")
         self._plan: tuple[tuple[str, ...] | None, Array, list[int]] = (None, np.zeros(0), [])
@@ -76,7 +75,11 @@ class Schema:
         if self._plan[0] != batch.names:
             place = {name: index for index, name in enumerate(batch.names)}
             others = [i for i, f in enumerate(self.scored) if f.categories or f.name not in place]
-            self._plan = (batch.names, np.array([place.get(name, 0) for name in self.names]), others)
+            self._plan = (
+                batch.names,
+                np.array([place.get(name, 0) for name in self.names]),
+                others,
+            )
         _, places, others = self._plan
         values = np.empty((len(batch), len(self.names)))
         if batch.names:
@@ -104,12 +107,21 @@ class Schema:
         """Refuse settings under which this schema would not have been learned."""
         for name in ("key", "split_by"):
             if (old := getattr(learned_with, name)) != getattr(settings, name):
-                raise ConfigError(f"{name}: the model was learned with {old or 'none'}; learn it again")
+                raise ConfigError(
+                    f"{name}: the model was learned with {old or 'none'}; learn it again"
+                )
         for spec in self.fields:
-            if spec.name in self.names and is_ignored(spec.name, settings):
-                raise ConfigError(f"the model scores {spec.name!r}; learn it again with that field ignored")
-            if settings.roles.get(spec.name, spec.role) not in (spec.role, learned_with.roles.get(spec.name)):
-                raise ConfigError(f"roles: in the model {spec.name!r} is a {spec.role}; learn it again")
+            if spec.name in self.names and is_ignored(spec.name, settings.ignore):
+                raise ConfigError(
+                    f"the model scores {spec.name!r}; learn it again with that field ignored"
+                )
+            if settings.roles.get(spec.name, spec.role) not in (
+                spec.role,
+                learned_with.roles.get(spec.name),
+            ):
+                raise ConfigError(
+                    f"roles: in the model {spec.name!r} is a {spec.role}; learn it again"
+                )
 
 
 def read_times(batch: Batch, source: str) -> Floats:
@@ -137,102 +149,10 @@ def number_entities(batch: Batch, key: str | None) -> tuple[list[str], Array]:
     return list(index), np.array(found, np.int64)
 
 
-def is_ignored(name: str, settings: DetectorSettings) -> bool:
+@lru_cache(maxsize=4096)
+def is_ignored(name: str, patterns: tuple[str, ...]) -> bool:
     """A pattern also covers the fields nested under it."""
     return any(
         name == pattern or fnmatchcase(name, pattern) or name.startswith(f"{pattern}.")
-        for pattern in settings.ignore
+        for pattern in patterns
     )
-
-
-def infer_schema(batch: Batch, settings: DetectorSettings, earlier: Schema | None, kept: Sequence[str]) -> Schema:
-    """After an `earlier` schema, the time source stays, and so do the specs of `kept` fields."""
-    if earlier is None:
-        _check_named_fields(batch, settings)
-    names, entities = number_entities(batch, settings.key)
-    given = _given_roles(batch, settings, names)
-    specs = {field.name: field for field in earlier.fields if field.name in kept} if earlier else {}
-    for name in sorted(set(batch.fields) - specs.keys()):
-        column = batch.column(name)
-        specs[name] = _spec(name, column, *(given.get(name) or infer_role(name, column, entities)))
-    fields = [specs[name] for name in sorted(specs)]
-    source = earlier.time_source if earlier else settings.time or _choose_time(batch, fields)
-    schema = Schema(fields, source)
-    if not schema.scored:
-        reasons = "; ".join(f"{field.name}: {field.role}, {field.reason}" for field in fields[:8])
-        raise InputError(f"no field can be scored ({reasons or 'the records are empty'})")
-    return schema
-
-
-def _check_named_fields(batch: Batch, settings: DetectorSettings) -> None:
-    for setting in ("key", "time", "split_by"):
-        name = getattr(settings, setting)
-        is_untyped = setting != "split_by" and settings.split_by  # one type may lack the key
-        if name not in (None, KAFKA, NONE, *batch.fields) and not (is_untyped and setting == "key"):
-            known = ", ".join(sorted(batch.fields)[:20])
-            raise ConfigError(f"{setting}: the records have no field {name!r}; they have {known}")
-    if settings.time not in (None, NONE) and np.isnan(read_times(batch, str(settings.time))).all():
-        what = "Kafka timestamps" if settings.time == KAFKA else "ISO 8601 or epoch times in it"
-        raise ConfigError(f"time: {settings.time!r} was given, but the records have no {what}")
-    if settings.key == KAFKA and "message_key" not in batch.meta:
-        raise ConfigError("key: 'kafka' was given, but the records have no Kafka message keys")
-
-
-def _given_roles(
-    batch: Batch, settings: DetectorSettings, entity_names: list[str]
-) -> dict[str, tuple[Role, str]]:
-    given = {}
-    if settings.key is None:  # a format names an entity by its tags, as "tag=value,tag=value"
-        tags = {pair.partition("=")[0] for name in entity_names for pair in name.split(",")}
-        given |= dict.fromkeys(tags, (Role.IDENTIFIER, "a tag that names the entity"))
-    given |= {name: (role, "set in `roles`") for name, role in settings.roles.items()}
-    for name, role, reason in (
-        (settings.key, Role.IDENTIFIER, "the key"),
-        (settings.split_by, Role.IDENTIFIER, "the record type"),
-        (settings.time, Role.TIMESTAMP, "the time"),
-    ):
-        if name not in (None, KAFKA, NONE):
-            given[str(name)] = (role, reason)
-    ignored = [name for name in batch.fields if is_ignored(name, settings)]
-    return given | dict.fromkeys(ignored, (Role.IGNORED, "listed in `ignore`"))
-
-
-def _spec(name: str, column: Column, role: Role, reason: str) -> FieldSpec:
-    if role not in _SCORED:
-        return FieldSpec(name, role, reason, [])
-    is_number = role is Role.CONSTANT and column.dtype != object
-    if is_number or role in (Role.MEASUREMENT, Role.COUNTER):
-        return FieldSpec(name, role, reason, [], 0, _longest_gap(np.isfinite(cells.numbers(column))))
-    labels = cells.labels(column)
-    is_present = np.not_equal(labels, objects([None]))
-    present, gap = labels[is_present].tolist(), _longest_gap(is_present)
-    counts = Counter(present)
-    if not counts:
-        return FieldSpec(name, Role.EMPTY, "no values", [])
-    if role is Role.CONSTANT and type(counts.most_common(1)[0][0]) in (int, float):
-        return FieldSpec(name, role, reason, [], 0, gap)
-    ranked = sorted(counts, key=lambda kind: (-counts[kind], str(kind)))[:MAX_CATEGORIES]
-    newcomers = len(counts) - len(set(present[: len(present) // 2]))
-    if newcomers >= min(3, max(2, len(counts) / 4)) or len(counts) > MAX_CATEGORIES:
-        return FieldSpec(name, role, f"{reason}, and new ones are usual", ranked, 0, gap)
-    # Good and Turing: a new kind is about as likely as all those that were seen once.
-    unseen = (sum(count == 1 for count in counts.values()) + 0.1) / max(len(present), 2000)
-    return FieldSpec(name, role, reason, ranked, -math.log(unseen), gap)
-
-
-def _longest_gap(present: Array) -> int:
-    return int(np.diff(np.flatnonzero(present), prepend=-1, append=len(present)).max() - 1)
-
-
-def _choose_time(batch: Batch, fields: list[FieldSpec]) -> str:
-    """The timestamp that follows the stream's order best. A date of birth does not."""
-    fitness = {}
-    for field in fields:
-        if field.role is Role.TIMESTAMP:
-            times = read_times(batch, field.name)
-            is_one_moment = len(np.unique(times)) == 1 and len(fitness) == 0
-            agreement = 0.5 if is_one_moment else order_agreement(times)
-            fitness[field.name] = round(agreement * float(np.isfinite(times).mean()), 2)
-    if fitness and max(fitness.values()) >= 0.3:
-        return max(fitness, key=fitness.__getitem__)
-    return KAFKA

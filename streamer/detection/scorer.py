@@ -61,7 +61,9 @@ class Scorer:
     @classmethod
     def start(cls, model: Model, settings: DetectorSettings) -> "Scorer":
         scorer = cls.blank(model)
-        for name, tracks in zip(model.entity_names[: settings.max_entities], model.tracks, strict=False):
+        for name, tracks in zip(
+            model.entity_names[: settings.max_entities], model.tracks, strict=False
+        ):
             slot = scorer.entities.admit(name, settings.max_entities)
             scorer.entities.tracks[slot] = tracks
         return scorer
@@ -85,7 +87,7 @@ class Scorer:
             Entities.blank(fields, slots),
             copy.deepcopy(model.diary),
             Monitor.start(baseline.yardstick),
-            blank_points(BLOCK, len(groups) * WIDTH, len(baseline.layout.effects)),
+            blank_points(BLOCK, fields, len(baseline.layout.effects)),
             np.zeros((BLOCK, NOTES, fields)),
             moments,
             np.zeros((2, fields), np.int64),
@@ -99,7 +101,9 @@ class Scorer:
         scorer = self.blank(model, len(old.state))
         tracks = aligned(old.tracks, places)
         tracks["level"] += shift * (tracks["count"] > 0)
-        entities = Entities(list(old.names), old.state.copy(), old.incidents.copy(), tracks, scorer.entities.trends)
+        entities = Entities(
+            list(old.names), old.state.copy(), old.incidents.copy(), tracks, scorer.entities.trends
+        )
         scorer.entities = entities
         for name, learned in zip(model.entity_names, model.tracks, strict=True):
             if name in entities.slots:
@@ -207,5 +211,7 @@ class Scorer:
         values[:, [name in without for name in schema.names]] = np.nan
         slots, outcomes = actor.slots(batch, settings), np.zeros(size, OUTCOME)
         places = np.zeros(size, np.int64)
-        score_records(actor.running, values, schema.times(batch), slots, places, outcomes, 0, size, True)
+        score_records(
+            actor.running, values, schema.times(batch), slots, places, outcomes, 0, size, True
+        )
         return outcomes["score"]

@@ -24,7 +24,9 @@ class Sheet:
         p_values = np.maximum(np.exp(-self.surprise), SMALLEST_P)
         events = [event for _, event in sorted(self.events, key=lambda pair: pair[0])]
         flagged = p_values <= false_alarm_rate
-        return Result(self.score, p_values, flagged, self.top_field, events, self.evidence, self._trace())
+        return Result(
+            self.score, p_values, flagged, self.top_field, events, self.evidence, self._trace()
+        )
 
     def _trace(self) -> Trace | None:
         if self.traces is None:

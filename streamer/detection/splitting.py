@@ -23,13 +23,19 @@ def by_record_type(batch: Batch, split_by: str | None) -> Iterator[tuple[str, Ba
     code_of = {cell: codes[name] for cell, name in names.items()}
     found = np.fromiter(map(code_of.__getitem__, cells), np.int64, len(cells))
     order = np.argsort(found, kind="stable")
-    for name, indexes in zip(codes, np.split(order, np.cumsum(np.bincount(found))[:-1]), strict=False):
+    for name, indexes in zip(
+        codes, np.split(order, np.cumsum(np.bincount(found))[:-1]), strict=False
+    ):
         yield name, _without_empty_fields(batch[indexes]), indexes
 
 
 def _without_empty_fields(batch: Batch) -> Batch:
     """The fields of the other types are not this type's empty fields."""
-    kept = ~np.isnan(batch.numbers).all(axis=0)
+    kept = np.asarray(~np.isnan(batch.numbers).all(axis=0))
     names = tuple(name for name, keep in zip(batch.names, kept, strict=True) if keep)
-    cells = {name: column for name, column in batch.cells.items() if presence(column[:1]) or presence(column)}
+    cells = {
+        name: column
+        for name, column in batch.cells.items()
+        if presence(column[:1]) or presence(column)
+    }
     return Batch(names, batch.numbers[:, kept], cells, batch.meta, batch.topic, batch.partition)

@@ -64,19 +64,19 @@ def dump(state: State) -> bytes:
     for stream in state.streams.values():
         stream.window.pack_singles()
     body = zstandard.compress(msgspec.msgpack.encode(state, enc_hook=_encode), level=1)
-    return _HEADER.pack(MAGIC, VERSION, _checksum(VERSION, body)) + body
+    return _HEADER.pack(MAGIC, VERSION, checksum(VERSION, body)) + body
 
 
 def load(data: bytes) -> State:
     if len(data) < _HEADER.size or not data.startswith(MAGIC):
         raise SnapshotError("this is not a streamer model")
-    _, version, checksum = _HEADER.unpack_from(data)
+    _, version, stated = _HEADER.unpack_from(data)
     body = data[_HEADER.size :]
-    if checksum != _checksum(version, body):
+    if stated != checksum(version, body):
         raise SnapshotError("the model is damaged or cut short: its checksum does not match")
     if version > VERSION:
         raise NewerFormatError(
-            f"the model has format {version}, and this release reads up to {VERSION}: upgrade streamer"
+            f"the model has format {version}, but this release reads up to {VERSION}: upgrade"
         )
     try:
         if not 0 <= zstandard.frame_content_size(body) <= MAX_BYTES:
@@ -86,12 +86,19 @@ def load(data: bytes) -> State:
             check_stream(stream)
             if stream.scorer:
                 stream.scorer.obey(state.rules)
-    except (msgspec.MsgspecError, ValueError, TypeError, LookupError, RecursionError, zstandard.ZstdError) as error:
+    except (
+        msgspec.MsgspecError,
+        ValueError,
+        TypeError,
+        LookupError,
+        RecursionError,
+        zstandard.ZstdError,
+    ) as error:
         raise SnapshotError(f"the model is not valid: {error}") from error
     return state
 
 
-def _checksum(version: int, body: bytes) -> bytes:
+def checksum(version: int, body: bytes) -> bytes:
     digest = hashlib.sha256(version.to_bytes(2))
     digest.update(body)
     return digest.digest()

@@ -19,7 +19,9 @@ def status_of(state: State) -> Status:
     good, bad = (sum(int(scorer.tally[row].sum()) for scorer, _ in running) for row in (GOOD, BAD))
     values = sum(s.window.filled * len(s.scorer.model.schema.names) for s in streams if s.scorer)
     ages = [scorer.now - adapter.adopted_time for scorer, adapter in running]
-    progress = [1 if s.scorer else min(s.window.size / rules.settings.warmup, 0.999) for s in streams]
+    progress = [
+        1 if s.scorer else min(s.window.size / rules.settings.warmup, 0.999) for s in streams
+    ]
     return Status(
         records=state.records,
         warmup_records=total("warmup_records"),
@@ -30,7 +32,7 @@ def status_of(state: State) -> Status:
         missing_values=total("missing_values") + values - good - bad,
         late_records=sum(int(scorer.clock["late"][0]) for scorer, _ in running),
         wild_times=sum(int(scorer.clock["wild"][0]) for scorer, _ in running),
-        entities=sum(len(scorer.entities.slots.keys() - {""}) if len(scorer.entities.slots) < 2 else len(scorer.entities.slots) for scorer, _ in running),
+        entities=sum(len(s.entities.slots) - ("" in s.entities.slots) for s, _ in running),
         evictions=total("evictions"),
         open_incidents=sum(stream.announcer.announced for stream in streams),
         warmup_progress=max(progress, default=0.0),

@@ -1,29 +1,29 @@
 """One record type's way: warm up, then score, group and watch, block by block."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from streamer.detection.adapter import Adapter, Scene, delay
+from streamer.detection.adapter import Adapter, delay
 from streamer.detection.announcer import Announcer, Place
-from streamer.detection.batch import Batch, objects
-from streamer.detection.explain import trace
+from streamer.detection.batch import Batch
+from streamer.detection.chunk import Chunk
 from streamer.detection.job import Job
 from streamer.detection.model import Lesson, Model
 from streamer.detection.records import from_dicts
 from streamer.detection.rules import Rules
+from streamer.detection.scene import Scene
 from streamer.detection.scorer import Scorer
 from streamer.detection.sheet import Sheet
 from streamer.detection.window import Window
 from streamer.errors import StreamerError
 from streamer.events import Event
 from streamer.stats.compiled import Array
-from streamer.stats.running import BAD, BLOCK, GOOD, OUTCOME
-from streamer.stats.scoring import score_records
+from streamer.stats.running import BAD, BLOCK, GOOD
 
+_START = Place(None, 0, 0, 0, math.nan)
 _CHUNK = 16 * BLOCK  # records encoded at once
 
 
@@ -45,18 +45,19 @@ class Stream:
     counts: Counts = field(default_factory=Counts)
     scorer: Scorer | None = None
     first_job: Job | None = None
-    place: Place = Place(None, 0, 0, 0, math.nan)  # of the latest record
+    place: Place = _START  # of the latest record
     problem: str | None = None
 
     def process(self, batch: Batch, indexes: Array, sheet: Sheet, rules: Rules) -> None:
         done = 0
         while done < len(batch):
             self.settle(rules)
-            chunk = slice(done, done + _CHUNK)
+            rows = slice(done, done + _CHUNK)
             if self.scorer is None:
-                done += self._warm_up(batch[chunk], rules)
+                done += self._warm_up(batch[rows], rules)
             else:
-                done += self._score(self.scorer, batch[chunk], indexes[chunk], sheet, rules)
+                chunk = Chunk(self.scorer, batch[rows], indexes[rows], sheet, rules)
+                done += self._score(self.scorer, chunk, rules)
 
     def headroom(self, rules: Rules) -> int:
         """How many records can come before one has to wait for a model."""
@@ -98,7 +99,7 @@ class Stream:
     def _warm_up(self, batch: Batch, rules: Rules) -> int:
         window, warmup = self.window, rules.settings.warmup
         size = max(min(len(batch), warmup - window.size, BLOCK - window.filled), 1)
-        window.add(batch[:size])
+        window.add(batch[:size], rules.settings)
         self.counts.warmup_records += size
         if window.filled == BLOCK or window.size >= warmup:
             window.end_block(np.zeros(window.filled, np.int64), frozenset(), warmup)
@@ -108,55 +109,36 @@ class Stream:
                 self.settle(rules)
         return size
 
-    def _score(self, scorer: Scorer, batch: Batch, indexes: Array, sheet: Sheet, rules: Rules) -> int:
-        """Score up to the end of the batch or of this scorer's reign. Returns how many."""
-        schema, size = scorer.model.schema, len(batch)
-        values, times = schema.encode(batch), schema.times(batch)
-        positions = np.array(batch.meta.get("offset", indexes + sheet.first_row), np.int64)
-        slots, outcomes = np.empty(size, np.int64), np.empty(size, OUTCOME)
-        row = 0
-
-        def place_of(row: int) -> Place:
-            part = int(batch.meta["part"][row]) if "part" in batch.meta else 0
-            return Place(batch.topic, batch.partition, int(positions[row]), part, float(times[row]))
-
-        def note(row: int, events: list[Event]) -> None:
-            if events and positions[row] >= rules.alert_from:
-                sheet.events += [(int(indexes[row]), event) for event in events]
-
+    def _score(self, scorer: Scorer, chunk: Chunk, rules: Rules) -> int:
+        """Score to the end of the chunk, or until another scorer takes over. Returns how many."""
+        row, size = 0, len(chunk.batch)
         while row < size:
             if self._is_due():
-                self.place = place_of(row)
-                note(row, self._conclude(rules))
+                self.place = chunk.place(row)
+                chunk.raise_at(row, self._conclude(rules))
                 if self.scorer is not scorer:
                     break
-            offset = scorer.count % BLOCK
-            rows = slice(row, min(size, row + BLOCK - offset))
-            part = batch[rows]
-            slots[rows] = scorer.slots(part, rules.settings)
+            filled = scorer.count % BLOCK
+            rows = slice(row, min(size, row + BLOCK - filled))
+            part = chunk.batch[rows]
+            chunk.slots[rows] = scorer.slots(part, rules.settings)
             while row < rows.stop:
-                arrays = (values, times, slots, positions, outcomes)
-                row = score_records(scorer.running, *arrays, row, rows.stop, True)
-                if outcomes["needs_event"][row - 1]:
-                    self.place = place_of(row - 1)
-                    record = batch[row - 1 : row]
-                    note(row - 1, self._announce(record, int(slots[row - 1]), outcomes[row - 1], rules))
-            if sheet.traces is not None:
-                in_block = slice(offset, offset + len(part))
-                sheet.traces.append((indexes[rows], trace(scorer, in_block, times[rows])))
-            self.window.add(part)
-            self.place = place_of(row - 1)
-            if scorer.count % BLOCK == 0:
-                note(row - 1, self._end_block(rules))
-        surprise = outcomes["surprise"][:row]
-        sheet.surprise[indexes[:row]], sheet.score[indexes[:row]] = surprise, outcomes["score"][:row]
-        sheet.evidence[indexes[:row]] = rules.settings.alert_budget * np.exp(-outcomes["excess"][:row])
-        sheet.top_field[indexes[:row]] = objects([*schema.names, None])[outcomes["top"][:row]]
+                row = chunk.score(row, rows.stop)
+                self.place, outcome = chunk.place(row - 1), chunk.outcomes[row - 1]
+                if outcome["needs_event"]:
+                    record, slot = chunk.batch[row - 1 : row], int(chunk.slots[row - 1])
+                    chunk.raise_at(row - 1, self._announce(record, slot, outcome, rules))
+            chunk.trace(rows, filled)
+            self.window.add(part, rules.settings)
+            if self.window.filled == BLOCK:
+                chunk.raise_at(row - 1, self._end_block(rules))
+        chunk.hand_in(row)
+        surprise = chunk.outcomes["surprise"][:row]
         self.counts.scored_records += int((surprise >= 0).sum())
         self.counts.flagged_records += int((surprise >= scorer.control["flag"][0]).sum())
         return row
 
-    def step(self, record: Mapping[str, Any], row: int, rules: Rules, commit: bool) -> float:
+    def step(self, record: dict[str, Any], row: int, rules: Rules, commit: bool) -> float:
         """The same for one flat record outside Kafka, dropping its events. Returns its score."""
         if self.scorer is None or self.first_job:
             if commit:
@@ -168,12 +150,14 @@ class Stream:
         values, times, slots, positions, outcomes = scorer.lone
         key = record.get(rules.settings.key) if rules.settings.key else None
         entities = scorer.entities
-        slots[0] = entities.admit(key, rules.settings.max_entities) if commit else entities.find(key)
+        slots[0] = (
+            entities.admit(key, rules.settings.max_entities) if commit else entities.find(key)
+        )
         times[0], positions[0] = scorer.model.schema.encode_one(record, values[0]), row
         scorer.score_lone(commit)
         score, needs_event = outcomes.item(0)[:2]
         if commit:
-            self.window.add_one(dict(record))
+            self.window.add_one(record, rules.settings)
             if needs_event or self.window.filled == BLOCK:
                 self.place = Place(None, 0, row, 0, float(times[0]))
             if needs_event:
@@ -225,7 +209,9 @@ class Stream:
         if not slots:
             return []
         events = []
-        for number in sorted(filter(None, scorer.entities.incidents["number"][slots].ravel().tolist())):
+        for number in sorted(
+            filter(None, scorer.entities.incidents["number"][slots].ravel().tolist())
+        ):
             events += self.announcer.close(scorer, number, self.place, "evicted")
         scorer.entities.evict(slots)
         self.counts.evictions += len(slots)

@@ -1,5 +1,7 @@
 """The latest records, kept in whole blocks for the next relearn."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from operator import length_hint
 from typing import Any
@@ -9,6 +11,8 @@ import numpy as np
 from streamer.detection.batch import Batch, Column, concat, objects
 from streamer.detection.cells import MAX_LABEL
 from streamer.detection.records import to_batches
+from streamer.detection.schema import is_ignored
+from streamer.settings import DetectorSettings
 from streamer.stats.compiled import Array
 
 _MOST_STRAYS = 32  # fields that a block has in one or two records only
@@ -29,18 +33,23 @@ class Window:
     filled: int = 0
     size: int = 0
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Batch, settings: DetectorSettings) -> None:
         """Keep a copy, since the caller may reuse its arrays."""
         self.pack_singles()
         cells = {name: column.copy() for name, column in batch.cells.items()}
         meta = {name: column.copy() for name, column in batch.meta.items()}
         numbers = batch.numbers.copy()
+        for name in _unwanted(batch.fields, settings):
+            if name in cells:
+                cells[name][:] = None
+            else:
+                numbers[:, batch.names.index(name)] = np.nan
         self.parts.append(Batch(batch.names, numbers, cells, meta, batch.topic, batch.partition))
         self.filled += len(batch)
         self.size += len(batch)
 
-    def add_one(self, record: dict[str, Any]) -> None:
-        self.singles.append(record)
+    def add_one(self, record: dict[str, Any], settings: DetectorSettings) -> None:
+        self.singles.append(record | dict.fromkeys(_unwanted(record, settings)))
         self.filled += 1
         self.size += 1
 
@@ -82,7 +91,16 @@ def presence(column: Column) -> int:
     """How many cells hold a value."""
     if column.dtype != object:
         return int((~np.isnan(column)).sum())
-    return sum(cell is not None and cell == cell and cell != "" for cell in column.tolist())
+    counts = Counter(column.tolist())
+    return sum(count for cell, count in counts.items() if cell not in (None, "") and cell == cell)
+
+
+def _unwanted(names: Iterable[str], settings: DetectorSettings) -> list[str]:
+    """An ignored field may hold secrets, and the window is saved. Only its name is kept."""
+    if not settings.ignore:
+        return []
+    needed = (settings.key, settings.time, settings.split_by)
+    return [name for name in names if is_ignored(name, settings.ignore) and name not in needed]
 
 
 def _slim(batch: Batch, known: frozenset[str]) -> Batch:
@@ -90,7 +108,9 @@ def _slim(batch: Batch, known: frozenset[str]) -> Batch:
     if known.issuperset(batch.fields):
         return batch
     strangers = [name for name in batch.fields if name not in known]
-    counts = {name: presence(batch.column(name)) for name in strangers if len(strangers) > _MOST_STRAYS}
+    counts = {
+        name: presence(batch.column(name)) for name in strangers if len(strangers) > _MOST_STRAYS
+    }
     is_flood = sum(0 < count <= 2 for count in counts.values()) > _MOST_STRAYS
     dropped = {name for name, count in counts.items() if is_flood and count <= 2}
     cells = {

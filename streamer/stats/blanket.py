@@ -26,6 +26,7 @@ class Limits:
 class Findings:
     graph: Graph
     leads: list[dict[int, float]]  # per field: all that looked related at some point, and how much
+    screened: set[frozenset[int]]  # pairs that one third field clearly separates
 
 
 def find_blankets(
@@ -53,7 +54,12 @@ def find_blankets(
                     if result > threshold:
                         arrows |= {(field, child), (other, child)}
                         leads[field][other] = result
-    return Findings(Graph.oriented(links, arrows), leads)
+    screened = {
+        pair
+        for pair, given in separators.items()
+        if len(given) == 1 and test(min(pair), [max(pair)], given)[0] < threshold / 2
+    }
+    return Findings(Graph.oriented(links, arrows), leads, screened)
 
 
 def _parents_and_children(

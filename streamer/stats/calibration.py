@@ -3,10 +3,11 @@
 A histogram with forgetting gives the bulk. Beyond its last well-filled bin, the tail is
 exponential. Gross scores stay out, so that a fault does not become normal by repeating.
 
-There are three tables. PLAIN is of the scores, and decides incidents. NEWS gives the p-values: it is
-of each score less a habit, the bounded excess of the last few. Real series have long, mildly odd
-stretches, and these are flagged when they begin, not throughout. LONE is of the oddest single
-field, and lets one blatant value decide however many normal ones surround it.
+There are three tables:
+- PLAIN is of the scores, and decides incidents.
+- NEWS gives the p-values. It is of each score less a habit: the bounded excess of the last few.
+  Real series have long, mildly odd stretches, which are flagged as they begin, not throughout.
+- LONE is of the oddest field, and lets one blatant value decide among many normal ones.
 """
 
 import numpy as np
@@ -57,7 +58,9 @@ def habituate(score: float, habit: float, usual: float, most: float) -> tuple[fl
 
 
 @kernel
-def habituate_all(scores: Floats, entities: Array, usual: float, most: float, habits: Floats) -> None:
+def habituate_all(
+    scores: Floats, entities: Array, usual: float, most: float, habits: Floats
+) -> None:
     for row, entity in enumerate(entities):
         scores[row], habits[entity] = habituate(scores[row], habits[entity], usual, most)
 

@@ -25,7 +25,7 @@ def positions(codes: Floats, kinds: int, neighbours: Floats) -> Floats:
     """Evenly spaced, in the order that best separates the (rows, n) `neighbours`."""
     counts = _counts(codes, kinds)
     order = np.arange(kinds, dtype=np.float64)
-    if neighbours.shape[1]:
+    if neighbours.shape[1] and kinds > 2:
         centres = _means(codes, kinds, filled(neighbours))
         direction = np.linalg.svd(centres * np.sqrt(counts)[:, None], full_matrices=False)[2][0]
         order = centres @ direction
@@ -38,21 +38,22 @@ def positions(codes: Floats, kinds: int, neighbours: Floats) -> Floats:
 def effects(codes: Floats, kinds: int, target: Floats, others: Floats) -> Floats:
     """What each kind adds to `target`, beside a linear part of the (rows, n) `others`."""
     codes = np.where(np.isnan(target), np.nan, codes)
-    seen = codes >= 0
-    table = filled(np.column_stack([target, others]))
-    centres = _means(codes, kinds, table)
-    inside = table[seen] - centres[codes[seen].astype(np.intp)]
-    gram = inside.T @ inside
-    slopes = np.linalg.solve(gram[1:, 1:] + np.eye(others.shape[1]), gram[1:, 0])
-    effect = centres[:, 0] - centres[:, 1:] @ slopes
-    # Kinds with equal effects stay apart, since they may differ in slope or spread instead.
-    effect += 1e-6 * np.arange(kinds)
     counts = _counts(codes, kinds)
+    # Kinds with equal effects stay apart, since they may differ in slope or spread instead.
+    effect = 1e-6 * np.arange(kinds)
+    if kinds > 2:  # two points lie on a line anyway
+        table = filled(np.column_stack([target, others]))
+        centres = _means(codes, kinds, table)
+        inside = table[codes >= 0] - centres[codes[codes >= 0].astype(np.intp)]
+        gram = inside.T @ inside
+        slopes = np.linalg.solve(gram[1:, 1:] + np.eye(others.shape[1]), gram[1:, 0])
+        effect += centres[:, 0] - centres[:, 1:] @ slopes
     return _standardised(np.where(counts >= _LEAST_ROWS, effect, np.nan), counts)
 
 
 def look_up(table: Floats, codes: Floats) -> Floats:
-    return np.append(table, np.nan)[np.where(codes >= 0, codes, -1).astype(np.intp)]
+    places = np.where(codes >= 0, codes, -1).astype(np.intp)
+    return np.asarray(np.append(table, np.nan)[places])
 
 
 def indicators(codes: Floats, kinds: int) -> Floats:
@@ -64,8 +65,8 @@ def _counts(codes: Floats, kinds: int) -> Array:
 
 
 def _means(codes: Floats, kinds: int, table: Floats) -> Floats:
-    sums = np.zeros((kinds, table.shape[1]))
-    np.add.at(sums, codes[codes >= 0].astype(np.intp), table[codes >= 0])
+    places = np.where(codes >= 0, codes, kinds).astype(np.intp)
+    sums = np.column_stack([np.bincount(places, column, kinds + 1)[:kinds] for column in table.T])
     return np.asarray(sums / np.maximum(_counts(codes, kinds), 1)[:, None])
 
 

@@ -43,10 +43,12 @@ def step(function: Function) -> Function:
 def is_cached(function: Any) -> bool:
     """Whether a kernel is compiled already, in this process or on disk."""
     folder = function.stats.cache_path
-    pattern = f"*{function.__name__}_{_EDITION}-*.py{sys.version_info.major}{sys.version_info.minor}*.nbc"
+    pattern = (
+        f"*{function.__name__}_{_EDITION}-*.py{sys.version_info.major}{sys.version_info.minor}*.nbc"
+    )
     return bool(function.signatures or (folder and any(Path(folder).glob(pattern))))
 
 
 def entry_point(function: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    """A kernel for arguments of just these types. It skips their check, which takes microseconds."""
+    """A kernel for arguments of just these types. It skips their check, which is slow."""
     return cast(Callable[..., Any], function.compile(tuple(map(numba.typeof, arguments))))

@@ -18,7 +18,7 @@ _LEAST_DAYS = 3  # what happened twice may be chance
 
 class Diary(NamedTuple):
     day: Array  # (DAYS, SLOTS_PER_DAY) the day that each cell is of
-    count: Array  # (DAYS, SLOTS_PER_DAY, fields)
+    counts: Array  # (DAYS, SLOTS_PER_DAY, fields)
     mean: Floats
 
 
@@ -33,7 +33,7 @@ def write(diary: Diary, times: Floats, values: Floats, now: float) -> None:
         if not now - (DAYS - 1) * DAY < time < now + DAY:
             continue
         day, slot = int(time // DAY), int(time % DAY / DAY * SLOTS_PER_DAY) % SLOTS_PER_DAY
-        count, mean = diary.count[day % DAYS, slot], diary.mean[day % DAYS, slot]
+        count, mean = diary.counts[day % DAYS, slot], diary.mean[day % DAYS, slot]
         if diary.day[day % DAYS, slot] != day:
             diary.day[day % DAYS, slot] = day
             for field in range(len(count)):
@@ -48,31 +48,33 @@ def find_profile(diary: Diary) -> tuple[Floats, Array]:
     """(SLOTS_PER_DAY, fields) additions, and which fields clearly follow the time of day."""
     fields = diary.mean.shape[2]
     profile, follows = np.zeros((SLOTS_PER_DAY, fields)), np.zeros(fields, bool)
-    if len(np.unique(diary.day[diary.count.any(axis=2)])) < _LEAST_DAYS:
+    if len(np.unique(diary.day[diary.counts.any(axis=2)])) < _LEAST_DAYS:
         return profile, follows
-    cells = np.where(diary.count > 0, diary.mean, np.nan)
-    # Each day is taken around its own mean, so that a lasting change is no pattern.
-    by_day = cells.reshape(-1, fields).copy()
+    cells = _centred(diary)
+    hourly, is_clear = _recurring(
+        means(np.moveaxis(cells.reshape(DAYS, 24, -1, fields), 2, 0), np.nan)
+    )
+    follows = is_clear.mean(axis=0) > 0.25
+    if follows.any():
+        slots = np.arange(SLOTS_PER_DAY)
+        middles = slots.reshape(24, -1).mean(axis=1)
+        profile = np.column_stack(
+            [np.interp(slots, middles, each, period=SLOTS_PER_DAY) for each in hourly.T]
+        )
+    # Then the slots that stand out from their hour. All fields of a slot move together or not at
+    # all, which keeps their relations.
+    bursts, is_clear = _recurring(cells - profile)
+    return profile + bursts * is_clear.any(axis=1, keepdims=True), follows | is_clear.any(axis=0)
+
+
+def _centred(diary: Diary) -> Floats:
+    """Each whole day is taken around its own mean, so that a lasting change is no pattern."""
+    cells = np.where(diary.counts > 0, diary.mean, np.nan)
+    overall = means(cells.reshape(-1, cells.shape[2]))
     for day in np.unique(diary.day):
-        rows = diary.day.ravel() == day
-        by_day[rows] -= means(by_day[rows]) if rows.sum() > 0.9 * SLOTS_PER_DAY else means(cells.reshape(-1, fields))
-    cells = by_day.reshape(cells.shape)
-    for width in (12, 1):  # hours first, then the slots that stand out from their hour
-        rest = (cells - profile).reshape(DAYS, -1, width, fields)
-        present = ~np.isnan(rest).all(axis=2)
-        found, is_clear = _recurring(np.where(present, means(np.moveaxis(rest, 2, 0)), np.nan))
-        is_cycle = is_clear.mean(axis=0) > 0.25
-        if width > 1 and is_cycle.any():
-            hours = (np.arange(24) + 0.5) * width - 0.5
-            slots = np.arange(SLOTS_PER_DAY)
-            curves = [np.interp(slots, hours, hourly, period=SLOTS_PER_DAY) for hourly in found.T]
-            profile += np.column_stack(curves)
-            follows |= is_cycle
-        elif width == 1:
-            # All fields of a slot move together or not at all, which keeps their relations.
-            profile += found * is_clear.any(axis=1, keepdims=True)
-            follows |= is_clear.any(axis=0)
-    return profile, follows
+        rows = diary.day == day
+        cells[rows] -= means(cells[rows]) if rows.sum() > 0.9 * SLOTS_PER_DAY else overall
+    return cells
 
 
 def _recurring(cells: Floats) -> tuple[Floats, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from streamer.stats import fitting
 from streamer.stats.calibration import calibrate, habituate_all
 from streamer.stats.compiled import Array, Floats
-from streamer.stats.evidence import BIAS, GAUGE, JUMP, VIEWS, fit_tails, weigh_all
+from streamer.stats.evidence import BIAS, GAUGE, JUMP, VIEWS, fit_tails, tail_evidence, weigh_all
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import CONDITIONAL, EXPECTED, JOINT, SPREAD, read_all
 from streamer.stats.robust import RARE, autocorrelation, means, quantiles
@@ -37,7 +37,7 @@ class Densities:
     carry: float
     usual_score: float
     most_habit: float
-    trim: float  # the share of records that count as strange
+    trim: float  # the share of later records that count as strange
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,12 @@ def learn_densities(sample: Sample) -> tuple[Densities, Array]:
     views = sample.weigh(gauges, readings, carry)[1]
     _fit_gauges(gauges, views[:, weights > (0 if memory > 0.5 else 0.9)], sample)
     _limit_categories(gauges, views, sample)
+    _limit_heavy_tails(gauges, views)
 
     tables, usual, most_habit = _calibrate(sample, gauges, readings, carry, float(blend @ _HABIT))
     residuals = (points[:, : len(sample.columns)] - readings[EXPECTED]) / readings[SPREAD]
     reach = np.clip(quantiles(np.abs(residuals[weights > 0]), [0.95])[0], 1.5, 4)
-    return Densities(groups, gauges, tables, reach, carry, usual, most_habit, trim), readings
+    return Densities(groups, gauges, tables, reach, carry, usual, most_habit, trim / 3), readings
 
 
 def _calibrate(
@@ -114,7 +115,7 @@ def _run(scores: Floats) -> float:
 def _blank_gauges(count: int, weights: Floats) -> Array:
     gauges = np.zeros(count, GAUGE)
     gauges["ceiling"], gauges["weight"] = 1e12, weights[:, None]
-    gauges["jump_scale"] = 1
+    gauges["jump_scale"] = gauges["trust"] = 1
     return gauges
 
 
@@ -124,8 +125,8 @@ def _fit_gauges(gauges: Array, views: Array, sample: Sample) -> None:
     least_jump = sample.floors[sample.columns[:, -1]] + 0.0025
     fit_tails(gauges, JUMP, views[JUMP], 2 * np.maximum(means(views[JUMP]), least_jump))
     fit_tails(gauges, BIAS, views[BIAS], 2 * np.maximum(means(views[BIAS]), 0.01))
-    gauges["jump_scale"].flat = 1 / (np.sqrt(quantiles(views[JUMP], [0.99])[0]) + 0.3)
-    gauges["blanket_size"].flat = sample.blanket_sizes
+    gauges["jump_scale"].flat[:] = 1 / (np.sqrt(quantiles(views[JUMP], [0.99])[0]) + 0.3)
+    gauges["blanket_size"].flat[:] = sample.blanket_sizes
     gauges["ceiling"][:, BIAS] = _BIAS_CEILING
 
 
@@ -137,6 +138,14 @@ def _limit_categories(gauges: Array, views: Array, sample: Sample) -> None:
     for view in range(VIEWS):
         limited = is_category.any(axis=1) if view == JOINT else is_category[:, -1]
         gauges["ceiling"][:, view][limited.reshape(-1, WIDTH)] = _CATEGORY_CEILING
+
+
+def _limit_heavy_tails(gauges: Array, views: Array) -> None:
+    """One heavy-tailed field must not raise the bar for a blatant value in all the others."""
+    sizes = np.sqrt(np.nan_to_num(tail_evidence(gauges, CONDITIONAL, views[CONDITIONAL])))
+    for field in np.flatnonzero(sizes.max(axis=0) > 4):
+        tail = sizes[~calibrate(sizes[:, field], 1.0)[1], field]
+        gauges["trust"].flat[field] = (3 / max(np.quantile(tail, 0.999), 3)) ** 2
 
 
 def _trimmed(sample: Sample, trim: float) -> Floats:
@@ -152,15 +161,17 @@ def _trimmed(sample: Sample, trim: float) -> Floats:
     return weights
 
 
-def _reviewed(sample: Sample, blank: Array, weights: Floats, fringe: float) -> tuple[Floats, Floats]:
+def _reviewed(
+    sample: Sample, blank: Array, weights: Floats, fringe: float
+) -> tuple[Floats, Floats]:
     """Sort the muted rows by how the others explain them. Returns weights and suspicions.
 
     The mere fringe is restored. Gross rows are anomalies if they are rare, and normal if a state
     explains them. If they are many, they are a regime: it is modelled, so that it hides no broken
     relation, but it stays suspect, since it may as well be a common fault.
     """
-    joint = read_all(fitting.fit(blank, sample.points, np.floor(weights)), sample.points)[JOINT]
-    excess = joint - quantiles(joint, [0.5])[0]
+    readings = read_all(fitting.fit(blank, sample.points, np.floor(weights)), sample.points)
+    excess, own_excess = (readings[v] - quantiles(readings[v], [0.5]) for v in (JOINT, CONDITIONAL))
     gross = excess > _GROSS
     is_plain = sample.holds[sample.columns[:, -1]] == PLAIN_NUMBER
     is_rare = gross.mean(axis=0) <= RARE
@@ -168,7 +179,8 @@ def _reviewed(sample: Sample, blank: Array, weights: Floats, fringe: float) -> t
     weights = np.where((excess > fringe).any(axis=1), weights, 1)
     if (dropped := gross[:, is_plain].any(axis=1) & ~regime).mean() < 0.2:
         weights[dropped] = 0
-    regime &= weights < 1
+    broken = own_excess > _GROSS
+    regime &= (weights < 1) & broken[:, is_plain & (broken.mean(axis=0) > RARE)].any(axis=1)
     suspicion = _SUSPICION * regime
     weights[regime] = 0.5
     for rows in sample.rare_states:

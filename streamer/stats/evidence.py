@@ -2,7 +2,9 @@
 
 Each subspace is seen in four views: its joint density, its field given the blanket, the field's
 jump from its recent values, and the slow mean of its residual. Without memory in the stream,
-the jump is from the field's mean, and the last view has no weight. A view's evidence is about minus the log of its tail probability in the learning window.
+the jump is from the field's mean, and the last view has no weight.
+
+A view's evidence is about minus the log of its tail probability in the learning window.
 """
 
 import numpy as np
@@ -41,6 +43,7 @@ GAUGE = np.dtype(  # for one group of subspaces
         ("ceiling", "f4", (VIEWS, WIDTH)),
         ("weight", "f4", (VIEWS, WIDTH)),
         ("jump_scale", "f4", (WIDTH,)),
+        ("trust", "f4", (WIDTH,)),  # in its evidence alone; below 1 for a heavy tail
         ("blanket_size", "i4", (WIDTH,)),
     ]
 )
@@ -86,7 +89,7 @@ def weigh(
     residual = (own - readings[EXPECTED, index]) / readings[SPREAD, index]
     support = larger(larger(evidence[CONDITIONAL], evidence[JOINT]), evidence[BIAS])
     out[PART, index] = where(present, part, 0)
-    out[ALONE, index] = where(present, evidence[CONDITIONAL], 0)
+    out[ALONE, index] = where(present, evidence[CONDITIONAL] * lanes(gauge.trust)[0], 0)
     # A lone cause has the largest residual. Its own size speaks for it when all fields move as one.
     in_nats = larger(views[CONDITIONAL] - lanes(gauge.knot)[CONDITIONAL, 0], 0)
     blame = smaller(in_nats, 2 * evidence[CONDITIONAL])
@@ -132,7 +135,7 @@ def remember(gauges: Array, point: Array, verdict: Array, trend: Array, carry: f
         trends[RECENT, index] = where(known(own), recent + carry / 3 * jump, recent)
         residual, mean = lanes(verdict)[RESIDUAL, index], trends[MEAN_RESIDUAL, index]
         # A gross residual speaks for itself. Kept here, it would haunt the records after it.
-        usable = 5 > magnitude(residual)
+        usable = magnitude(residual) < 5
         is_over = (magnitude(mean) > 1) * (0.25 * mean * mean > residual * mean)
         gain = where(is_over, 0.1, 0.02)
         trends[MEAN_RESIDUAL, index] = where(usable, mean + gain * (residual - mean), mean)
@@ -143,11 +146,21 @@ def fit_tails(gauges: Array, view: int, values: Array, unit: Floats | float) -> 
     levels = [*_LEVELS, 0.975]
     *knots, top = quantiles(values, levels)
     rises = np.diff(-np.log1p(-np.array(levels)))
-    slopes = [rises[i] / np.maximum(knots[i + 1] - knots[i], 0.1 * rises[i] * unit) for i in range(3)]
+    slopes = [
+        rises[i] / np.maximum(knots[i + 1] - knots[i], 0.1 * rises[i] * unit) for i in range(3)
+    ]
     slopes.append(1 / np.maximum((top - knots[2]) / rises[2:].sum(), 0.7 * unit))
     for knot, bend in enumerate(np.diff(slopes, axis=0, prepend=0)):
         gauges["knot"][:, view, knot] = knots[knot].reshape(-1, WIDTH)
         gauges["bend"][:, view, knot] = bend.reshape(-1, WIDTH)
+
+
+def tail_evidence(gauges: Array, view: int, values: Array) -> Floats:
+    """What `weigh` makes of (rows, subspaces) values of one view, before any ceiling."""
+    knots, bends = (
+        gauges[name][:, view].swapaxes(0, 1).reshape(_KNOTS, 1, -1) for name in ("knot", "bend")
+    )
+    return np.asarray(np.maximum((bends * np.maximum(values - knots, 0)).sum(axis=0), 0))
 
 
 def weigh_all(
@@ -160,7 +173,9 @@ def weigh_all(
     verdict = np.zeros((VERDICT, groups, WIDTH), np.float32)
     views = np.empty((rows, groups, VIEWS, WIDTH), np.float32)
     scores, before = np.empty((2, rows)), np.full(len(trends), np.nan)
-    _weigh_all(gauges, by_row, points, entities, fields, carry, trends, before, verdict, views, scores)
+    _weigh_all(
+        gauges, by_row, points, entities, fields, carry, trends, before, verdict, views, scores
+    )
     return scores, views.transpose(2, 0, 1, 3).reshape(VIEWS, rows, groups * WIDTH)
 
 

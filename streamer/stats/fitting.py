@@ -18,6 +18,7 @@ from streamer.stats.mixture import (
 _ROWS, _COLUMNS = np.tril_indices(SLOTS)
 _FOLDS = 3
 _STEPS = 5
+_ROUGH_ROWS = 1500
 _PRIOR_ROWS = 5  # of the overall covariance in each component, so that none collapses
 
 
@@ -40,8 +41,9 @@ def fit(
     """Expectation maximisation from spread-out seeds. A component gets its rows' `suspicion`."""
     groups = blank.copy()
     _seed(groups, points, weights, components)
-    for _ in range(_STEPS if components > 1 else 1):
-        _absorb(groups, points, weights)
+    rough = max(len(points) // _ROUGH_ROWS, 1)  # the first steps need not see every row
+    for stride in [rough] * (_STEPS - 1) + [1] if components > 1 else [rough]:
+        _absorb(groups, np.ascontiguousarray(points[::stride]), weights[::stride])
         refresh(groups, 0.0)
     if suspicion is not None and suspicion.any():
         tally, rows = groups.copy(), suspicion > 0

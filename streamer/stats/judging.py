@@ -42,7 +42,9 @@ def judge(running: Running, who: int, point: Array, notes: Floats) -> tuple[floa
     score, oddest = combine(verdict, fields)
     place = locate(running.calibration[LONE], oddest)
     blatant = surprise_of(running.calibration[LONE], oddest, place)
-    return score, max(rule, blatant) if blatant >= GROSS else rule, top, int(place)
+    if blatant >= min(running.control[0].alarm, GROSS):
+        rule = max(rule, blatant)
+    return score, rule, top, int(place)
 
 
 @step

@@ -53,7 +53,7 @@ def _operation(function: Any, emit: Callable[..., Any], result: Any = _LANES) ->
         return result if fits and (is_ours or _LANES in kinds) else None
 
     typers = [lambda a: result_type(a), lambda a, b: result_type(a, b)]
-    typers.append(lambda a, b, c: result_type(a, b, c))  # type: ignore[arg-type, misc]
+    typers.append(lambda a, b, c: result_type(a, b, c))
     type_callable(function)(lambda _: typers[arity - 1])
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -136,7 +136,7 @@ for _operators, _emit in {
     (operator.mul, operator.imul): lambda b, x, y: b.fmul(x, y, flags=_FUSE),
     (operator.truediv,): lambda b, x, y: b.fdiv(x, y),
     (operator.gt,): _compare(">"),
-    (operator.eq,): _compare("=="),
+    (operator.lt,): _compare("<"),
 }.items():
     for _operator in _operators:
         _operation(_operator, _emit)
@@ -161,7 +161,9 @@ def _view(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) ->
         strides.insert(0, builder.mul(strides[0], extent))
     view = context.make_array(kind)(context, builder)
     data = builder.bitcast(data, view.data.type)
-    context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+    context.populate_array(
+        view, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None
+    )
     return view._getvalue()
 
 

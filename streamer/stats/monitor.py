@@ -21,7 +21,7 @@ from streamer.stats.lanes import (
     sqrt,
     where,
 )
-from streamer.stats.mixture import EXPECTED, SPREAD, blank_reading, read
+from streamer.stats.mixture import EXPECTED, SPREAD, read_all
 from streamer.stats.robust import means
 from streamer.stats.running import BLOCK
 
@@ -32,7 +32,6 @@ MOMENTS = len(_LEAST_CHANGE)
 _LEAST_LINK = 0.35  # the same for the correlation of its residual with another field
 _PROBES = 64  # other fields tried per block, in turn
 _STRIDE = 2  # every second record of a block is looked at
-_ROWS = BLOCK // _STRIDE
 
 
 class Yardstick(NamedTuple):
@@ -60,19 +59,26 @@ class Monitor:
         if fields > _PROBES:
             probes = np.union1d((turn * _PROBES + np.arange(_PROBES)) % fields, self.suspects)
             rows = np.append(np.arange(MOMENTS), probes + MOMENTS)  # type: ignore[assignment]
-        _summarise(groups, points, probes, 0.5, *_workspace(groups), self.summary)
+        sample = points[::_STRIDE].copy()
+        _summarise(_sides(sample, read_all(groups, sample)), probes, 0.5, self.summary)
         excess = np.abs(self.summary[rows] - yardstick.usual[rows]) / yardstick.tolerance[rows]
         self.departures = np.fmax.reduce(excess, axis=0, initial=0).ravel()[:fields]
         if fields > _PROBES:
-            self.suspects = probes[np.argsort(excess[MOMENTS:].max(axis=(1, 2)), kind="stable")[-8:]]
+            self.suspects = probes[
+                np.argsort(excess[MOMENTS:].max(axis=(1, 2)), kind="stable")[-8:]
+            ]
 
 
-def measure(groups: Array, points: Array, fields: int) -> Yardstick:
+def measure(points: Array, readings: Array, fields: int) -> Yardstick:
+    """The `readings` are held-out ones, since the blocks to come will be new to the model too."""
     starts = range(0, max(len(points) - BLOCK, 0) + 1, BLOCK // 2)[-24:]
-    summaries = np.zeros((len(starts), MOMENTS + fields, len(groups), WIDTH), np.float32)
+    summaries = np.zeros(
+        (len(starts), MOMENTS + fields, readings.shape[2] // WIDTH, WIDTH), np.float32
+    )
     for start, summary in zip(starts, summaries, strict=True):
-        block = points[start : start + BLOCK]
-        _summarise(groups, block, np.arange(fields), 1.0, *_workspace(groups), summary)
+        rows = slice(start, start + BLOCK, _STRIDE)
+        sides = np.ascontiguousarray(_sides(points[rows], readings[:, rows]))
+        _summarise(sides, np.arange(fields), 1.0, summary)
     usual = means(summaries)
     variation = np.sqrt(means((summaries - usual) ** 2))
     variation[MOMENTS:] *= 0.6  # in use, correlations are smoothed over blocks
@@ -81,53 +87,49 @@ def measure(groups: Array, points: Array, fields: int) -> Yardstick:
     return Yardstick(usual.astype(np.float32), np.maximum(4 * variation, least).astype(np.float32))
 
 
-def _workspace(groups: Array) -> tuple[Array, Array]:
-    return blank_reading(groups), np.empty((2, _ROWS, len(groups) * WIDTH), np.float32)
+def _sides(points: Array, readings: Array) -> Array:
+    """(2, rows, subspaces): each field's position and residual."""
+    own = points[:, : readings.shape[2]]
+    return np.stack([own, (own - readings[EXPECTED]) / readings[SPREAD]])
 
 
 @kernel
-def _summarise(
-    groups: Array,
-    points: Array,
-    probes: Array,
-    gain: float,
-    reading: Array,
-    steps: Array,
-    summary: Array,
-) -> None:
-    """Correlations are of row-to-row steps, since slow series correlate by chance."""
-    rows, out = len(points) // _STRIDE, lanes(summary)
-    sums = scratch(MOMENTS)
-    for index in range(len(groups)):
+def _summarise(sides: Array, probes: Array, gain: float, summary: Array) -> None:
+    """Correlations are of row-to-row steps, since slow series correlate by chance.
+
+    `sides` is overwritten with those steps.
+    """
+    rows, out, sums = sides.shape[1], lanes(summary), scratch(MOMENTS)
+    for index in range(summary.shape[1]):
         for moment in range(MOMENTS):
             sums[moment] = splat(0)
-        count = splat(0)
+        count, scale = splat(0), splat(rows / 8)  # a few lone spikes are no correlation
         last_own = last_residual = splat(np.nan)
         for row in range(rows):
-            point = points[row * _STRIDE]
-            read(groups[index], point, reading, index)
-            own = lanes(point)[index]
-            residual = (own - lanes(reading)[EXPECTED, index]) / lanes(reading)[SPREAD, index]
-            own, residual = larger(smaller(own, 4), -4), larger(smaller(residual, 4), -4)
+            owns, residuals = lanes(sides[0, row]), lanes(sides[1, row])
+            own = larger(smaller(owns[index], 4), -4)
+            residual = larger(smaller(residuals[index], 4), -4)
             present = known(residual)
             count += present
             for moment, value in enumerate((own, magnitude(own), residual, magnitude(residual))):
                 sums[moment] += where(present, value, 0)
             is_step = known(residual - last_residual)
-            lanes(steps[0, row])[index] = where(is_step, own - last_own, 0)
-            lanes(steps[1, row])[index] = where(is_step, residual - last_residual, 0)
+            owns[index] = where(is_step, own - last_own, 0)
+            residuals[index] = where(is_step, residual - last_residual, 0)
+            scale += residuals[index] * residuals[index]
             last_own, last_residual = own, residual
         for moment in range(MOMENTS):
             out[moment, index] = where(count > 32, sums[moment] / count, np.nan)
-
-    for index in range(len(groups)):
-        energy = splat(rows / 8)  # a few lone spikes are no correlation
         for row in range(rows):
-            energy += lanes(steps[1, row])[index] * lanes(steps[1, row])[index]
-        for probe in probes:
-            product, own_energy = splat(0), np.float32(1e-6)
+            lanes(sides[1, row])[index] = lanes(sides[1, row])[index] / sqrt(scale)
+
+    for probe in probes:
+        energy = 1e-6
+        for row in range(rows):
+            energy += sides[0, row, probe] * sides[0, row, probe]
+        for index in range(summary.shape[1]):
+            product = splat(0)
             for row in range(rows):
-                product += lanes(steps[1, row])[index] * steps[0, row, probe]
-                own_energy += steps[0, row, probe] * steps[0, row, probe]
-            link, before = product / sqrt(energy * own_energy), out[MOMENTS + probe, index]
-            out[MOMENTS + probe, index] = before + gain * (link - before)
+                product += lanes(sides[1, row])[index] * sides[0, row, probe]
+            before = out[MOMENTS + probe, index]
+            out[MOMENTS + probe, index] = before + gain * (product / np.sqrt(energy) - before)

@@ -8,7 +8,7 @@ import numpy as np
 from streamer.stats import categories
 from streamer.stats.compiled import Array, Floats
 from streamer.stats.mixture import SLOTS
-from streamer.stats.preparation import CURVE_GRID, EFFECT, Layout, blank_points
+from streamer.stats.preparation import CURVE_GRID, EFFECT, Layout, blank_points, padded
 from streamer.stats.robust import filled
 from streamer.stats.structure import Structure
 
@@ -17,7 +17,7 @@ _KNOT_LEVELS = np.array([0.02, *np.linspace(0.08, 0.92, 11), 0.98])
 
 
 def lay_out(
-    fields: Array, profile: Floats, table: Floats, structure: Structure, width: int
+    fields: Array, profile: Floats, table: Floats, structure: Structure
 ) -> tuple[Layout, Array, Array]:
     """The layout, the window's points, and each subspace's columns.
 
@@ -25,7 +25,7 @@ def lay_out(
     """
     kinds, members, curved = fields["kinds"], structure.members, structure.curved
     own, tables = table.copy(), [np.zeros(0)]
-    for field in np.flatnonzero(kinds):
+    for field in np.flatnonzero(kinds).tolist():
         neighbours = [
             categories.indicators(table[:, m], kinds[m]) if kinds[m] else table[:, [m]]
             for m in members[field]
@@ -36,7 +36,8 @@ def lay_out(
         own[:, field] = categories.look_up(tables[-1], table[:, field])
         tables.append(categories.rarities(table[:, field], kinds[field]))
 
-    effects, extra, end = [], [], sum(map(len, tables))
+    effects: list[tuple[int, int]] = []
+    extra, end, width = [], sum(map(len, tables)), padded(len(fields))
     columns = np.full((width, SLOTS), width, np.int32)
     columns[:, -1] = np.arange(width)
     for field, chosen in enumerate(members):
@@ -47,7 +48,11 @@ def lay_out(
             if kinds[member]:
                 effect = categories.effects(values, kinds[member], own[:, field], others)
                 near[:, slot] = categories.look_up(effect, values)
-            elif member in curved[field] and not kinds[field] and len(effect := _curve(values, own[:, field], others)):
+            elif (
+                member in curved[field]
+                and not kinds[field]
+                and len(effect := _curve(values, own[:, field], others))
+            ):
                 near[:, slot] = np.interp(values, CURVE_GRID, effect)
             else:
                 continue
@@ -56,7 +61,7 @@ def lay_out(
             tables.append(effect)
             extra.append(near[:, slot])
             end += len(effect)
-    points = blank_points(len(table), width, len(effects))
+    points = blank_points(len(table), len(fields), len(effects))
     points[:, : len(fields)] = own
     points[:, width + 2 :] = np.reshape(extra, (len(effects), len(table))).T
     flat = np.concatenate(tables).astype(np.float32)
@@ -76,9 +81,11 @@ def _curve(values: Floats, target: Floats, others: Floats) -> Floats:
     def basis(x: Floats) -> Floats:
         return np.column_stack([np.ones(len(x)), x, np.maximum(x[:, None] - knots, 0)])
 
-    def fit(design: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    def fit(design: Floats, weights: Floats) -> tuple[Array, Array]:
         weighted = design.T * weights
-        slopes = np.linalg.solve(weighted @ design + 1e-3 * np.eye(len(weighted)), weighted @ target)
+        slopes = np.linalg.solve(
+            weighted @ design + 1e-3 * np.eye(len(weighted)), weighted @ target
+        )
         return slopes, np.abs(target - design @ slopes)
 
     design, weights = np.column_stack([filled(others[rows]), basis(values)]), np.ones(len(rows))

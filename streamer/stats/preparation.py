@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.stats.compiled import Array, Floats, Struct, kernel, step
+from streamer.stats.lanes import WIDTH
 
 NUMBER, COUNTER, CATEGORY = range(3)
 SLOTS_PER_DAY = 288
@@ -17,7 +18,7 @@ SETTLED = 1000  # a level stands still after this many values, so that a creep c
 STUCK = 40.0  # the surprise of a stuck field: beyond any alert budget
 LARGEST = 1e100  # anything larger is a sentinel or an overflow, not a reading
 FLAT = 39.0  # the same of a coarse field: worth an incident, but no mark against each record
-_STRAIGHT = 3.0  # beyond this many standard deviations, a value grows with its logarithm
+_STRAIGHT = 4.0  # beyond this many standard deviations, a value grows with its logarithm
 _CURVE_END, _CURVE_STEPS = 8, 16  # a curve is a table over these positions, so many to the unit
 CURVE_GRID = np.linspace(-_CURVE_END, _CURVE_END, 2 * _CURVE_END * _CURVE_STEPS + 1)
 
@@ -134,7 +135,10 @@ def _effect(layout: Layout, effect: Struct, code: float, position: float) -> flo
     if np.isnan(position):
         return np.nan
     place = min(max((position + _CURVE_END) * _CURVE_STEPS, 0), len(CURVE_GRID) - 1.001)
-    low, high = layout.tables[effect.table + int(place)], layout.tables[effect.table + int(place) + 1]
+    low, high = (
+        layout.tables[effect.table + int(place)],
+        layout.tables[effect.table + int(place) + 1],
+    )
     return float(low + (high - low) * (place - int(place)))
 
 
@@ -165,7 +169,9 @@ def hidden(layout: Layout, points: Array, fields: Array) -> Array:
     """A copy of the points with the `fields`, a mask, missing."""
     points = points.copy()
     points[..., : fields.shape[-1]][fields] = np.nan
-    points[..., points.shape[-1] - len(layout.effects) :][fields[..., layout.effects["field"]]] = np.nan
+    points[..., points.shape[-1] - len(layout.effects) :][fields[..., layout.effects["field"]]] = (
+        np.nan
+    )
     return points
 
 
@@ -200,17 +206,23 @@ def _rate(field: Struct, track: Struct, total: float, time: float) -> float:
     return float(rate)
 
 
-def blank_points(count: int, width: int, effects: int) -> Array:
+def padded(fields: int) -> int:
+    """The number of subspaces: that of the fields, rounded up to whole groups."""
+    return -(-fields // WIDTH) * WIDTH
+
+
+def blank_points(count: int, fields: int, effects: int) -> Array:
+    width = padded(fields)
     points = np.full((count, width + 2 + effects), np.nan, np.float32)
     points[:, width] = 0
     return points
 
 
 def prepare_all(
-    layout: Layout, values: Floats, times: Floats, entities: Array, tracks: Array, width: int
+    layout: Layout, values: Floats, times: Floats, entities: Array, tracks: Array
 ) -> tuple[Array, Floats]:
     """The points and notes of many records, as `tracks` (entities, fields) would see them."""
-    points = blank_points(len(values), width, len(layout.effects))
+    points = blank_points(len(values), len(layout.fields), len(layout.effects))
     notes = np.full((len(values), NOTES, len(layout.fields)), np.nan)
     _prepare_all(layout, np.ascontiguousarray(values), times, entities, tracks, points, notes)
     return points, notes

@@ -43,7 +43,7 @@ def refine(findings: Findings, features: Features, values: Floats, is_category: 
         _, code, counts = np.unique(values[:, field], return_inverse=True, return_counts=True)
         rank = np.argsort(np.argsort(-counts, kind="stable"))
         codes[field] = np.minimum(rank, _MAX_KINDS - 1)[code]
-    candidates = _candidates(findings)
+    candidates = _candidates(findings, is_category)
     search = _Search(
         features,
         codes,
@@ -78,12 +78,20 @@ def refine(findings: Findings, features: Features, values: Floats, is_category: 
     )
 
 
-def _candidates(findings: Findings) -> Array:
-    """Each field's most promising parents: its links first, then its other leads."""
+def _candidates(findings: Findings, is_category: Array) -> Array:
+    """Each field's most promising parents: its links first, then its other leads.
+
+    A score would use a false link to patch a badly fitted curve, so among numbers a clear test has
+    the last word. Among categories the tests miss too much for that.
+    """
     leads = [dict(own) for own in findings.leads]
     for field, own in enumerate(findings.leads):
         for other, strength in own.items():
             leads[other][field] = leads[other].get(field, 0) + strength
+    for a, b in findings.screened:
+        if not (is_category[a] or is_category[b]):
+            leads[a].pop(b, None)
+            leads[b].pop(a, None)
     table = np.full((len(leads), CANDIDATES), -1)
     for field, own in enumerate(leads):
         links = findings.graph.links[field]

@@ -30,7 +30,7 @@ class Features(NamedTuple):
 
 
 def expand(values: Floats, is_category: Array) -> Features:
-    """Summarise `values`, (rows, fields) in time order, with NaN missing and categories as codes."""
+    """`values` is (rows, fields) in time order, with NaN missing and categories as codes."""
     rows = len(values)
     presence = np.maximum(np.isfinite(values).mean(axis=0), 1 / rows)
     values = values.copy()
@@ -49,14 +49,15 @@ def expand(values: Floats, is_category: Array) -> Features:
     covariance[1] = matrix[1:].T @ matrix[:-1] / rows
     covariance[2] = batches.T @ batches / rows
     first = start[:-1]
-    explained = covariance[0, first] ** 2
-    curved = np.add.reduceat(explained, first, axis=1)
-    left, line = np.maximum(1 - curved, _RIDGE), explained[:, first]
-    # A straight relation bends a little when read from effect to cause. That must earn nothing.
-    bends = curved - line > np.maximum(left * _BEND_EVIDENCE / rows, 0.15 * np.minimum(left, line))
-    bends[is_category] = True
-    memory = np.ascontiguousarray(covariance[1:, first, first].T)
     straight = np.where(is_category, widths, 1)
+    is_straight = np.arange(start[-1]) < np.repeat(first + straight, widths)
+    explained = np.add.reduceat(covariance[0, is_straight] ** 2, np.cumsum(straight) - straight)
+    curved, line = np.add.reduceat(explained, first, axis=1), explained[:, first]
+    left = np.maximum(1 - curved / straight[:, None], _RIDGE)
+    chance = left * (_BEND_EVIDENCE + 5 * (straight[:, None] - 1)) / rows
+    # A straight relation bends a little when read from effect to cause. That must earn nothing.
+    bends = curved - line > np.maximum(chance, 0.15 * np.minimum(left, line))
+    memory = np.ascontiguousarray(covariance[1:, first, first].T)
     return Features(covariance, start, straight, bends, memory, presence, rows)
 
 
@@ -122,8 +123,11 @@ def inflation(
 ) -> float:
     """How many rows carry the evidence of one, given the residual's memory (Bartlett's formula)."""
     shared = min(max(lagged * features.memory[predictor, 0], 0.0), 0.999)
-    # A ratio from 20 batches reaches 2 by chance, so only what is beyond that counts.
-    slow = min(batched, features.memory[predictor, 1]) / 2
+    # Lag 1 misses a slow signal under noise. Batch means see it, but saturate at their length.
+    length = features.rows / _BATCHES
+    own, other = batched, features.memory[predictor, 1]
+    own, other = own / max(1 - own / length, 0.2), other / max(1 - other / length, 0.2)
+    slow = 1.4 * own * other / (own + other + 2)
     presence = features.presence[target] * features.presence[predictor]
     return float(max((1 + shared) / (1 - shared), slow) / presence)
 
@@ -148,7 +152,10 @@ def _indicators(codes: Floats) -> Floats:
     if counts[common[MAX_INDICATORS:]].sum() == 0:
         columns = columns[1:]
     centred = [np.where(present, column - column[present].mean(), 0) for column in columns]
-    return _orthonormal(centred or [np.zeros(len(codes))])
+    block = _orthonormal(centred or [np.zeros(len(codes))])
+    # The first feature speaks for the field's memory, so it is the one with the most.
+    lagged = block[1:].T @ block[:-1]
+    return np.asarray(block @ np.linalg.eigh(-lagged - lagged.T)[1])
 
 
 def _orthonormal(columns: list[Floats]) -> Floats:

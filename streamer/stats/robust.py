@@ -16,15 +16,16 @@ def quantiles(values: Array, levels: list[float]) -> Floats:
     return np.nan_to_num(np.take_along_axis(ordered, places, axis=0).astype(np.float64))
 
 
-def means(values: Array) -> Floats:
-    """Column means that skip NaN. An empty column gives 0."""
-    counts = (~np.isnan(values)).sum(axis=0)
-    return np.asarray(np.nansum(values, axis=0, dtype=np.float64) / np.maximum(counts, 1))
+def means(values: Array, empty: float = 0) -> Floats:
+    """Column means that skip NaN."""
+    present = ~np.isnan(values)
+    sums, counts = np.where(present, values, 0).sum(axis=0, dtype=np.float64), present.sum(axis=0)
+    return np.where(counts, sums / np.maximum(counts, 1), empty)
 
 
 def filled(values: Array) -> Floats:
     """Columns around their means, with 0 where they were missing."""
-    return np.asarray(np.nan_to_num(values - means(values)))
+    return np.where(np.isnan(values), 0, values - means(values))
 
 
 def tamed(values: Floats) -> Floats:

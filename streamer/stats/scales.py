@@ -7,6 +7,7 @@ from streamer.stats.robust import centre_and_spread, filled, means, quantiles, t
 
 LEAST_VARIANCE = 1e-4
 _SELDOM = 0.01  # a field that leaves its usual value less often has too few rows for a density
+_LOG_NORMAL_RATIO = 20  # of the 98th percentile to the median; squashing copes with less
 _LONGEST_STUCK = 2000
 
 
@@ -18,7 +19,7 @@ def steadier_per_second(per_second: Floats, per_record: Floats) -> Array:
         return spread / np.maximum(centre, 1e-100)
 
     usable = np.isfinite(per_second).sum(axis=0) > 0.8 * np.isfinite(per_record).sum(axis=0)
-    return usable & (unsteadiness(per_second) <= 1.2 * unsteadiness(per_record) + 1e-9)
+    return np.asarray(usable & (unsteadiness(per_second) <= 1.2 * unsteadiness(per_record) + 1e-9))
 
 
 def by_entity(values: Floats, entities: Array) -> tuple[Floats, Floats]:
@@ -33,12 +34,20 @@ def by_entity(values: Floats, entities: Array) -> tuple[Floats, Floats]:
 def within_entities(values: Floats, entities: Array) -> Floats:
     """Departures from each entity's mean, scaled to the true spread. NaN for a lone value."""
     counts, levels = (table[entities] for table in by_entity(values, entities))
-    return np.where(counts > 1, (values - levels) * np.sqrt(counts / np.maximum(counts - 1, 1)), np.nan)
+    return np.where(
+        counts > 1, (values - levels) * np.sqrt(counts / np.maximum(counts - 1, 1)), np.nan
+    )
 
 
 def find_knees(values: Floats, entities: Array) -> Floats:
-    """Where large entities also vary more, a field is compared by ratios: above its knee."""
-    knees = np.zeros(values.shape[1])
+    """Where each field starts to be compared by ratios, or 0 for never.
+
+    That suits a field that is about log-normal, or whose large entities also vary more.
+    """
+    least, low, middle, high = quantiles(values, [0, 0.02, 0.5, 0.98])
+    ratios = np.divide([middle, high], [low, middle], where=low > 0, out=np.ones((2, len(low))))
+    is_log_normal = (least >= 0) & (ratios[1] > _LOG_NORMAL_RATIO) & (ratios[1] < ratios[0] ** 1.5)
+    knees = np.where(is_log_normal, 5 * middle, 0)
     if entities.min() == entities.max():
         return knees
     levels = by_entity(values, entities)[1][entities]

@@ -49,7 +49,9 @@ def score_records(
         clear(running.verdict)
         score, rule, outcome.top, lone_bin = judge(running, who, point, notes)
         entity.score = score = smooth(score, entity.score, control.carry) if entity.seen else score
-        fresh, entity.habit = habituate(score, entity.habit, control.usual_score, control.most_habit)
+        fresh, entity.habit = habituate(
+            score, entity.habit, control.usual_score, control.most_habit
+        )
 
         plain_bin, news_bin = locate(plain, score), locate(news, fresh)
         surprise = outcome.score = outcome.surprise = np.nan

@@ -1,6 +1,7 @@
 """From rows to each field's blanket, and the members that its subspace is scored with."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,7 +43,9 @@ def learn_structure(values: Floats, is_category: Array) -> Structure:
     graph = refine(findings, features, searched, is_category)
     present = np.isfinite(values)
     members = [
-        sources[field] if field in sources else _members(field, graph, test, present)
+        sources[field]
+        if field in sources
+        else _members(field, graph, findings.leads[field], test, present)
         for field in range(len(is_category))
     ]
     curved = [
@@ -62,7 +65,7 @@ def _wild_rows(numbers: Floats) -> Array:
     wild = residual > 5 * np.quantile(residual, 0.9, axis=0) + 1e-9
     # A field that mostly rests on one value is allowed to leave it.
     resting = (points == np.median(points, axis=0)).mean(axis=0) > 0.5
-    found: Array = wild[:, (wild.mean(axis=0) <= RARE) & ~resting].any(axis=1)
+    found = np.asarray(wild[:, (wild.mean(axis=0) <= RARE) & ~resting].any(axis=1))
     return found if found.mean() < 0.2 else np.zeros(rows, bool)
 
 
@@ -112,13 +115,15 @@ def _correlation(values: Floats) -> Floats:
     return np.where((counts >= 20) & (scale > 1e-9), covariance / np.maximum(scale, 1e-9), 0)
 
 
-def _members(field: int, graph: Graph, test: IndependenceTest, present: Array) -> list[int]:
-    """The most telling members of the blanket. Spare slots go to the members' own blankets.
+def _members(
+    field: int, graph: Graph, leads: Iterable[int], test: IndependenceTest, present: Array
+) -> list[int]:
+    """The most telling members of the blanket. Spare slots go to other related fields.
 
-    Those add nothing while the blanket is whole, but stand in for a missing or faulty member.
+    Those add little while the blanket is whole, but stand in for a missing or faulty member.
     """
     blanket = graph.blanket(field)
-    stand_ins = {other for member in blanket for other in graph.blanket(member)}
+    stand_ins = set(leads).union(*map(graph.blanket, blanket))
     chosen: list[int] = []
     complete = present[:, field]
     enough = min(complete.sum() / 2, max(complete.sum() / 5, 200))  # densities need whole rows

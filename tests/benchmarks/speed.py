@@ -64,7 +64,9 @@ def dressed(stream, keys=20):
             "mode": ("auto", "manual")[zone % 2],
             "ts": datetime.fromtimestamp(START + row, UTC).isoformat(),
         }
-        for row, (record, zone) in enumerate(zip(stream, random.integers(5, size=len(stream)), strict=True))
+        for row, (record, zone) in enumerate(
+            zip(stream, random.integers(5, size=len(stream)), strict=True)
+        )
     ]
 
 
@@ -73,22 +75,46 @@ def interfaces(stream):
     values = np.tile(rest, (-(-100_000 // len(rest)), 1))[:100_000]
     dicts, first = as_dicts(values), as_dicts(warmup)
     mixed = dressed(first + dicts)
-    river = one_by_one(lambda: preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=1), first[:500], dicts[:10_000])
+    river = one_by_one(
+        lambda: preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=1),
+        first[:500],
+        dicts[:10_000],
+    )
     frames = [pd.DataFrame(each).add_prefix("x") for each in (warmup, values)]
     sources = {
         "array": (warmup, values, {}),
         "pandas table": (*frames, {}),
-        "dicts with categories, a key and a time": (mixed[: len(first)], mixed[len(first) :], {"key": "host"}),
+        "dicts with categories, a key and a time": (
+            mixed[: len(first)],
+            mixed[len(first) :],
+            {"key": "host"},
+        ),
     }
     fields = values.shape[1]
     yield fields, "river", f"{river:,.0f}", "", ""
     for name, (early, late, settings) in sources.items():
-        steady, whole = (in_batches(early, late, warmup=stream.warmup, **settings, **more) for more in (STEADY, {}))
-        yield fields, f"`process`, {name}", f"{steady:,.0f}", f"{steady / river:.1f}x", f"{whole / river:.1f}x"
+        steady, whole = (
+            in_batches(early, late, warmup=stream.warmup, **settings, **more)
+            for more in (STEADY, {})
+        )
+        yield (
+            fields,
+            f"`process`, {name}",
+            f"{steady:,.0f}",
+            f"{steady / river:.1f}x",
+            f"{whole / river:.1f}x",
+        )
     steady, whole = (
-        one_by_one(lambda size=size: MarkovBlanketDetector(warmup=len(first)), first, dicts[:size]) for size in (5000, 30_000)
+        one_by_one(lambda size=size: MarkovBlanketDetector(warmup=len(first)), first, dicts[:size])
+        for size in (5000, 30_000)
     )
-    yield fields, "`score_one` and `learn_one`", f"{steady:,.0f}", f"{steady / river:.1f}x", f"{whole / river:.1f}x"
+    yield (
+        fields,
+        "`score_one` and `learn_one`",
+        f"{steady:,.0f}",
+        f"{steady / river:.1f}x",
+        f"{whole / river:.1f}x",
+    )
 
 
 def hard_streams():
@@ -97,7 +123,10 @@ def hard_streams():
     holes = clean.copy()
     holes[np.arange(len(holes)), np.random.default_rng(0).integers(19, size=len(holes))] = np.nan
     base = in_batches(warmup, clean)
-    yield "every record flagged", f"{base / in_batches(warmup, clean + 30 * (np.arange(19) == 3), **STEADY):.1f}x"
+    yield (
+        "every record flagged",
+        f"{base / in_batches(warmup, clean + 30 * (np.arange(19) == 3), **STEADY):.1f}x",
+    )
     yield "a null in every record", f"{base / in_batches(warmup, holes):.1f}x"
     keys = np.array([f"device-{index}" for index in np.arange(len(values)) % 100_000], dtype=object)
     keyed = pd.DataFrame(values).add_prefix("x").assign(device=keys)
@@ -129,7 +158,9 @@ def main(folder):
     command = [sys.executable, "-c", f"from {__spec__.name} import peak_memory; peak_memory()"]
     peaks = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     Detector.compile()
-    streams = [stream for stream in load(folder, ["servers"]) if stream.name in ("omi-1", "machine-2-1")]
+    streams = [
+        stream for stream in load(folder, ["servers"]) if stream.name in ("omi-1", "machine-2-1")
+    ]
     header = ["Fields", "Interface", "Records a second", "Times river", "With relearns"]
     table(header, [row for stream in streams for row in interfaces(stream)])
     table(["Stream", "Cost beside a clean one"], hard_streams())

@@ -24,7 +24,9 @@ def test_a_busy_stream_keeps_to_one_false_incident_a_day(memory):
     columns = machine(1_000_000, seed=5, memory=memory)
     times = START + np.arange(1_000_000) / 100
     detector = Detector()
-    result = detector.process(np.column_stack([columns[name] for name in ("load", "temp", "fan")] + [times]))
+    result = detector.process(
+        np.column_stack([columns[name] for name in ("load", "temp", "fan")] + [times])
+    )
 
     assert detector.describe()[0].time_source == "x3"
     assert result.alerts == []
@@ -47,7 +49,13 @@ def test_a_probe_does_not_become_normal(in_warmup, memory):
         stream[row] = PROBE
     stream[2500] = stream[2502] = PROBE
     detector = Detector()
-    result = detector.process(stream + [PROBE | {"load": 25 + row % 7 / 10, "temp": 65 + row % 3 / 10, "fan": 1850 + row % 5} for row in range(2000)])
+    result = detector.process(
+        stream
+        + [
+            PROBE | {"load": 25 + row % 7 / 10, "temp": 65 + row % 3 / 10, "fan": 1850 + row % 5}
+            for row in range(2000)
+        ]
+    )
 
     assert result.flagged[[2500, 2502]].all()
     assert result.flagged[3000:].all()
@@ -70,7 +78,9 @@ def test_a_rare_mode_with_its_own_level_is_normal(share):
     columns = machine(20_000)
     is_rare = np.random.default_rng(1).random(20_000) < share
     mode = np.where(is_rare, "purge", columns["mode"])
-    result = Detector().process([*records(columns, mode=mode, fan=columns["fan"] + 1500 * is_rare), PROBE])
+    result = Detector().process(
+        [*records(columns, mode=mode, fan=columns["fan"] + 1500 * is_rare), PROBE]
+    )
 
     assert story(result) == [("opened", "temp")]
 
@@ -95,7 +105,13 @@ def test_curves_and_categories_are_relations_too(seed, kinds):
     detector = Detector()
     opened = events(detector.process(stream), "opened")
 
-    assert detector.blankets == {"speed": ["drag"], "drag": ["speed"], "gear": ["torque"], "torque": ["gear"], "noise": []}
+    assert detector.blankets == {
+        "speed": ["drag"],
+        "drag": ["speed"],
+        "gear": ["torque"],
+        "torque": ["gear"],
+        "noise": [],
+    }
     assert [event.source.row for event in opened] == [3000, 3500]
     assert opened[0].fields[0].name in ("drag", "speed")
     assert opened[1].fields[0].name == "torque" and opened[1].fields[0].given == {"gear": "g0"}
@@ -104,7 +120,13 @@ def test_curves_and_categories_are_relations_too(seed, kinds):
 def test_a_broken_relation_between_categories_is_flagged():
     random = np.random.default_rng(0)
     city = random.integers(12, size=3000)
-    stream = records({"city": [f"c{c}" for c in city], "zone": [f"z{c % 4}" for c in city], "size": random.normal(size=3000)})
+    stream = records(
+        {
+            "city": [f"c{c}" for c in city],
+            "zone": [f"z{c % 4}" for c in city],
+            "size": random.normal(size=3000),
+        }
+    )
     result = Detector().process([*stream, {"city": "c0", "zone": "z1", "size": 0}])
 
     assert result.flagged[-1] and result.top_field[-1] in ("city", "zone")

@@ -26,7 +26,9 @@ def eventful():
     columns["fan"][1200:] += 400
     columns["load"][3500:] = 33
     hosts = [f"h{row % 3}" if row % 10 else row for row in range(SIZE)]
-    stream = records(columns, ts=START + np.arange(SIZE), sent_total=random.poisson(50, SIZE).cumsum())
+    stream = records(
+        columns, ts=START + np.arange(SIZE), sent_total=random.poisson(50, SIZE).cumsum()
+    )
     for row, record in enumerate(stream):
         record["host"] = hosts[row]
         record |= {"temp": [None, "n/a", "51.5"][row % 3]} if row % 97 == 0 else {}
@@ -57,7 +59,9 @@ def joined(results):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(st.integers(0, SIZE), st.booleans()), max_size=12), st.integers(0, SIZE))
 def test_cuts_and_restarts_change_nothing(cuts, singles):
-    cuts = sorted([*cuts, *((min(singles + step, SIZE), False) for step in range(20)), (SIZE, False)])
+    cuts = sorted(
+        [*cuts, *((min(singles + step, SIZE), False) for step in range(20)), (SIZE, False)]
+    )
     detector, results, start = Detector(**SETTINGS), [], 0
     for end, restarts in cuts:
         results.append(detector.process(eventful()[start:end]))
@@ -111,7 +115,10 @@ def test_one_record_at_a_time_gives_the_same_scores():
 
 def test_the_order_of_keys_changes_nothing():
     random = np.random.default_rng(0)
-    shuffled = [{key: record[key] for key in random.permutation(list(record)).tolist()} for record in eventful()]
+    shuffled = [
+        {key: record[key] for key in random.permutation(list(record)).tolist()}
+        for record in eventful()
+    ]
 
     assert joined([Detector(**SETTINGS).process(shuffled)]) == reference()[0]
 
@@ -119,13 +126,18 @@ def test_the_order_of_keys_changes_nothing():
 def test_a_later_record_reaches_no_earlier_score():
     changed = eventful()[:2000] + [PROBE] * 500
 
-    assert Detector(**SETTINGS).process(changed).score[:2000].tobytes() == reference()[0][0][0][: 8 * 2000]
+    assert (
+        Detector(**SETTINGS).process(changed).score[:2000].tobytes()
+        == reference()[0][0][0][: 8 * 2000]
+    )
 
 
 @pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist])
 def test_tables_give_the_scores_of_dicts(table):
     times = pd.date_range("2026-01-01", periods=1000, freq="s").to_pydatetime()
-    stream = records(machine(1000), at=times, on=np.arange(1000) % 3 == 0, code=np.arange(1000) % 3 * 100)
+    stream = records(
+        machine(1000), at=times, on=np.arange(1000) % 3 == 0, code=np.arange(1000) % 3 * 100
+    )
     stream[700] |= PROBE | {"mode": None, "code": None}
     for record in stream:
         record["axes"] = {"xy": [record["load"] % 7, 2.0]}
@@ -138,7 +150,9 @@ def test_tables_give_the_scores_of_dicts(table):
 def test_an_array_gives_the_scores_of_dicts_and_may_be_reused():
     values = network(3000, 12)
     values[1500:, 3] += 20
-    expected = Detector(warmup=500).process(records({f"x{i}": column for i, column in enumerate(values.T)}))
+    expected = Detector(warmup=500).process(
+        records({f"x{i}": column for i, column in enumerate(values.T)})
+    )
     detector, buffer, results = Detector(warmup=500), np.empty((100, 12)), []
     for start in range(0, 3000, 100):
         buffer[:] = values[start : start + 100]
@@ -147,11 +161,25 @@ def test_an_array_gives_the_scores_of_dicts_and_may_be_reused():
     assert joined(results) == joined([expected])
 
 
-CELLS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.text(max_size=6), st.sampled_from([10**400, 1e308, 0, "2026-01-01", "\ud800", [1, "a"], {"b": 1}]))
+CELLS = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.floats(),
+    st.text(max_size=6),
+    st.sampled_from([10**400, 1e308, 0, "2026-01-01", "\ud800", [1, "a"], {"b": 1}]),
+)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.lists(st.dictionaries(st.sampled_from(["load", "temp", "mode", "host", "ts", "odd"]), CELLS), min_size=1, max_size=8), st.integers(1, 5))
+@given(
+    st.lists(
+        st.dictionaries(st.sampled_from(["load", "temp", "mode", "host", "ts", "odd"]), CELLS),
+        min_size=1,
+        max_size=8,
+    ),
+    st.integers(1, 5),
+)
 def test_no_values_break_the_detector(oddities, every):
     stream = records(machine(900), host=np.arange(900) % 2, ts=START + np.arange(900))
     for row in range(0, 900, every):

@@ -32,7 +32,12 @@ def test_other_fields_are_watched_and_relearned_while_one_is_stuck():
     columns["temp"][3000:14_000] = 55
     result = Detector().process([*records(columns), PROBE | {"fan": 2250}])
 
-    assert story(result) == [("opened", "temp"), *REBASELINED, ("closed", "recovered"), ("opened", "temp")]
+    assert story(result) == [
+        ("opened", "temp"),
+        *REBASELINED,
+        ("closed", "recovered"),
+        ("opened", "temp"),
+    ]
     assert 14_000 < events(result, "closed")[1].source.row < 14_200
 
 
@@ -53,7 +58,11 @@ def test_a_probe_during_an_incident_is_its_own():
     stream = records(faster_fan(5000))
     stream[4000] = PROBE | {"fan": 2250}
 
-    assert story(Detector().process(stream)) == [("opened", "fan"), ("opened", "temp"), ("closed", "recovered")]
+    assert story(Detector().process(stream)) == [
+        ("opened", "fan"),
+        ("opened", "temp"),
+        ("closed", "recovered"),
+    ]
 
 
 def test_a_fault_does_not_become_normal_in_seconds():
@@ -86,7 +95,10 @@ def test_a_relation_that_appears_is_found_though_it_breaks_no_score():
 
     (event,) = result.alerts
     assert event.found_at.row < 3500
-    assert {change.name: change.gained for change in event.changes if change.gained} == {"humidity": ["load"], "load": ["humidity"]}
+    assert {change.name: change.gained for change in event.changes if change.gained} == {
+        "humidity": ["load"],
+        "load": ["humidity"],
+    }
 
 
 def test_a_small_change_is_followed_and_a_long_creep_is_announced():
@@ -122,7 +134,9 @@ def test_a_failed_relearn_keeps_the_model_and_blindness_shows():
 def test_a_schedule_relearns_a_calm_stream():
     result = Detector(relearn_every=5000).process(records(machine(14_000)))
 
-    assert [event.summary for event in result.alerts] == ["new baseline (schedule): nothing moved"] * 2
+    assert [event.summary for event in result.alerts] == [
+        "new baseline (schedule): nothing moved"
+    ] * 2
 
 
 @pytest.mark.parametrize("settings", [{"policy": "hold"}, {"field_policy": {"fan": "hold"}}, {}])
@@ -144,7 +158,12 @@ def test_a_held_field_keeps_its_baseline_while_another_adapts():
     stream = records(faster_fan(14_000), pressure=pressure)
     result = Detector(field_policy={"pressure": "hold"}).process(stream)
 
-    assert story(result) == [REBASELINED[0], ("opened", "pressure"), *REBASELINED[1:], ("closed", "recovered")]
+    assert story(result) == [
+        REBASELINED[0],
+        ("opened", "pressure"),
+        *REBASELINED[1:],
+        ("closed", "recovered"),
+    ]
 
 
 def test_the_user_may_accept_a_stuck_field():
@@ -191,7 +210,13 @@ def test_a_daily_wave_is_learned():
     minute = np.arange(0, 30 * 1440, 5)
     wave = 50 + 30 * np.sin(minute / 1440 * 2 * np.pi)
     random = np.random.default_rng(0)
-    stream = records({"ts": START // 86400 * 86400 + 60 * minute, "users": wave + random.normal(size=len(minute)), "other": random.normal(size=len(minute))})
+    stream = records(
+        {
+            "ts": START // 86400 * 86400 + 60 * minute,
+            "users": wave + random.normal(size=len(minute)),
+            "other": random.normal(size=len(minute)),
+        }
+    )
     night = 25 * 288 + 216
     stream[night]["users"] = 75
     opened = events(Detector().process(stream), "opened")

@@ -14,7 +14,11 @@ def fleet(devices, rounds, spread=10, seed=0):
     level = np.random.default_rng(seed + 1).normal(0, spread, devices)[device]
     columns["temp"] += level
     columns["fan"] += 20 * level
-    return records(columns, device=[f"d{each}" for each in device], ts=START + np.arange(count) * 3600 // devices)
+    return records(
+        columns,
+        device=[f"d{each}" for each in device],
+        ts=START + np.arange(count) * 3600 // devices,
+    )
 
 
 @pytest.mark.parametrize(("devices", "rounds"), [(900, 168), (5, 2000)])
@@ -47,12 +51,18 @@ def test_a_backlog_teaches_but_raises_nothing_until_a_fault_goes_on():
 
 def test_a_new_device_is_covered_from_its_first_records():
     detector = Detector(key="device", time="none").fit(fleet(20, 200))
-    newcomer = [record | {"device": "new", "temp": record["temp"] + 15, "fan": record["fan"] + 300} for record in records(machine(6, seed=9))]
+    newcomer = [
+        record | {"device": "new", "temp": record["temp"] + 15, "fan": record["fan"] + 300}
+        for record in records(machine(6, seed=9))
+    ]
     newcomer[5]["temp"] += 25
     result = detector.process([*newcomer, PROBE | {"device": "wild", "temp": 5000}])
 
     assert result.flagged.tolist() == [False] * 5 + [True, True]
-    assert [(event.key, event.fields[0].name) for event in result.alerts] == [("new", "temp"), ("wild", "temp")]
+    assert [(event.key, event.fields[0].name) for event in result.alerts] == [
+        ("new", "temp"),
+        ("wild", "temp"),
+    ]
 
 
 @pytest.mark.parametrize("spread", [0, 10])
@@ -63,7 +73,11 @@ def test_one_devices_lasting_change_moves_only_its_own_level(spread):
     detector = Detector(key="device", time="none")
     result = detector.process(stream)
 
-    assert [(e.type, e.key) for e in result.alerts if e.type != "updated"] == [("opened", "d3"), ("baseline_changed", "d3"), ("closed", "d3")]
+    assert [(e.type, e.key) for e in result.alerts if e.type != "updated"] == [
+        ("opened", "d3"),
+        ("baseline_changed", "d3"),
+        ("closed", "d3"),
+    ]
     assert not any(detector.status().relearns.values())
 
 
@@ -92,7 +106,7 @@ def test_late_and_wild_times_are_scored_counted_and_move_no_clock():
     assert np.isfinite(result.score[2000:]).all()
     assert story(result) == [("opened", "fan"), ("closed", "recovered")]
     rates = result.trace.value[:, result.trace.names.index("sent_total")]
-    assert 70 < np.nanmin(rates) and np.nanmax(rates) < 130
+    assert np.nanmin(rates) > 70 and np.nanmax(rates) < 130
     status = detector.status()
     assert 250 < status.late_records < 350 and status.wild_times == 2
     assert status.model_age_seconds == pytest.approx(6000, abs=100)
@@ -101,7 +115,10 @@ def test_late_and_wild_times_are_scored_counted_and_move_no_clock():
 def test_steady_devices_outlive_a_flood_of_one_off_keys():
     steady = iter(fleet(10, 1001))
     passers = records(machine(100_000, seed=3))
-    stream = [next(steady) if row % 10 == 0 else passer | {"device": f"once-{row}"} for row, passer in enumerate(passers)]
+    stream = [
+        next(steady) if row % 10 == 0 else passer | {"device": f"once-{row}"}
+        for row, passer in enumerate(passers)
+    ]
     for row in range(1, 100_000, 20):
         stream[row][f"once-{row}"] = 1
     detector = Detector(key="device", time="none", max_entities=1000)
@@ -125,7 +142,10 @@ def test_each_record_type_has_its_own_model():
     detector = Detector(split_by="kind")
     result = detector.process([*stream, PROBE | {"kind": "pump"}, {"kind": "disk", "used": 0}])
 
-    assert [(e.record_type, e.fields[0].name, e.source.row) for e in result.alerts] == [("pump", "temp", 9000), ("disk", "used", 9001)]
+    assert [(e.record_type, e.fields[0].name, e.source.row) for e in result.alerts] == [
+        ("pump", "temp", 9000),
+        ("disk", "used", 9001),
+    ]
     assert detector.blankets["pump/load"] == ["temp"]
     assert detector.status().problem is None
 

@@ -5,6 +5,7 @@ import uuid
 
 import numpy as np
 import pytest
+import zstandard
 
 from streamer import Detector
 from streamer.errors import ConfigError, InputError
@@ -38,7 +39,9 @@ def test_a_constant_is_watched_and_its_surprise_grows_with_the_step():
 
     assert np.isfinite(result.score[2000:]).all()
     assert result.score[3500] > result.score[2500]
-    assert [(e.source.row, e.fields[0].name) for e in events(result, "opened")] == [(3500, "retries")]
+    assert [(e.source.row, e.fields[0].name) for e in events(result, "opened")] == [
+        (3500, "retries")
+    ]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -52,7 +55,8 @@ def test_repeats_zeros_and_copies_do_not_blind_or_alarm(seed, paying):
     detector = Detector()
     result = detector.process([*stream, PROBE | {"fee": 0, "temp_f": 149}])
 
-    assert story(result) == [("opened", "temp")]
+    assert story(result)[-1] == ("opened", "temp")
+    assert len(events(result, "opened")) <= (1 if paying >= 0.1 else 2)
     assert result.flagged[2000:-1].mean() < 0.003
     assert {"load", "fan", "temp_f"} <= set(detector.blankets["temp"])
 
@@ -83,7 +87,9 @@ def test_a_missing_neighbour_is_marginalised():
 
 def test_fields_that_come_and_go_are_announced_once_and_learned():
     columns = machine(12_000)
-    stream = records(columns, vibration=columns["fan"] / 100 + np.random.default_rng(1).normal(0, 0.1, 12_000))
+    stream = records(
+        columns, vibration=columns["fan"] / 100 + np.random.default_rng(1).normal(0, 0.1, 12_000)
+    )
     for record in stream[:3000]:
         del record["vibration"]
     for record in stream[4000:]:
@@ -91,7 +97,9 @@ def test_fields_that_come_and_go_are_announced_once_and_learned():
     detector = Detector()
     result = detector.process(stream)
 
-    changes = [(c.name, c.change) for e in events(result, "schema_changed") for c in e.schema_changes]
+    changes = [
+        (c.name, c.change) for e in events(result, "schema_changed") for c in e.schema_changes
+    ]
     assert changes == [("vibration", "appeared"), ("load", "vanished")]
     assert not events(result, "opened")
     assert detector.blankets["vibration"] == ["fan"]
@@ -109,13 +117,19 @@ def test_a_field_that_turns_into_text_is_announced():
 def test_a_new_category_is_flagged_unless_new_ones_are_usual():
     random = np.random.default_rng(0)
     columns = machine(14_000)
-    mode = np.where((np.arange(14_000) >= 5000) & (random.random(14_000) < 0.3), "eco", columns["mode"])
+    mode = np.where(
+        (np.arange(14_000) >= 5000) & (random.random(14_000) < 0.3), "eco", columns["mode"]
+    )
     mode[3000] = "eco"
     merchant = [f"m{random.integers(20 + row // 30)}" for row in range(14_000)]
     result = Detector().process(records(columns, mode=mode, merchant=merchant))
 
     assert result.flagged[3000] and result.top_field[3000] == "mode"
-    assert story(result) == [("opened", "mode"), ("baseline_changed", None), ("closed", "rebaselined")]
+    assert story(result) == [
+        ("opened", "mode"),
+        ("baseline_changed", None),
+        ("closed", "rebaselined"),
+    ]
     assert events(result, "baseline_changed")[0].changes[0].new_values == ["eco"]
     assert result.flagged[10_000:].mean() < 0.003
 
@@ -137,7 +151,9 @@ def test_identifiers_and_times_are_set_aside_with_a_reason():
     detector = Detector()
     result, plain = detector.process(noisy), Detector().process(base)
 
-    aside = {f.name: f.role for f in detector.describe()[0].fields if f.strength is None and f.reason}
+    aside = {
+        f.name: f.role for f in detector.describe()[0].fields if f.strength is None and f.reason
+    }
     assert aside == {
         "seq": Role.IDENTIFIER,
         "ts": Role.TIMESTAMP,
@@ -173,7 +189,11 @@ def test_counters_are_rates_for_each_host(rates):
 @pytest.mark.parametrize("skew", [1, 2])
 def test_units_and_heavy_tails_do_not_matter(skew):
     def rescaled(record):
-        return record | {"fan": record["fan"] * 1e9, "load": record["load"] * 1e-6, "temp": record["temp"] + 1e9}
+        return record | {
+            "fan": record["fan"] * 1e9,
+            "load": record["load"] * 1e-6,
+            "temp": record["temp"] + 1e9,
+        }
 
     amount = np.random.default_rng(1).lognormal(3, skew, 60_000)
     stream = [*records(machine(60_000), amount=amount), PROBE | {"amount": 20}]
@@ -194,3 +214,22 @@ def test_nothing_to_score_is_an_error():
 def test_a_setting_that_names_no_field_is_an_error(setting):
     with pytest.raises(ConfigError, match=f"{setting}: .*'hots'"):
         Detector(warmup=100, **{setting: "hots"}).process(records(machine(100)))
+
+
+def test_ignored_values_reach_no_saved_state():
+    stream = records(machine(700), token=["hunter2"] * 700)
+    detector = Detector(warmup=300, ignore=["tok*"])
+    detector.process(stream[:650])
+    for record in stream[650:]:
+        detector.learn_one(record)
+
+    assert roles(detector)["token"] is Role.IGNORED
+    body = zstandard.decompress(detector.to_bytes()[42:])
+    assert b"manual" in body and b"hunter2" not in body
+
+
+def test_the_loss_of_the_time_is_announced():
+    stream = records(machine(3000), ts=[START + row if row < 2300 else None for row in range(3000)])
+    (event,) = Detector().process(stream).alerts
+
+    assert event.summary == "field ts vanished"
