@@ -62,7 +62,7 @@ def label(cell: Cell) -> Cell:
             return None
         return int(cell) if cell.is_integer() and abs(cell) < EXACT_INTEGER else float(cell)
     if isinstance(cell, int) and abs(cell) >= 2**63:
-        return number(cell) if abs(cell) >= 2**256 else str(cell)
+        return str(cell) if abs(cell) < 2**256 else f"{cell:#x}"[:MAX_LABEL]
     return cell
 
 

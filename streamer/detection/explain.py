@@ -13,7 +13,7 @@ from streamer.detection.scorer import Scorer
 from streamer.events import FieldExplanation, Value
 from streamer.settings import Role
 from streamer.stats.compiled import Array, Floats
-from streamer.stats.evidence import SUPPORT
+from streamer.stats.evidence import MEAN_RESIDUAL, SUPPORT
 from streamer.stats.lanes import WIDTH
 from streamer.stats.merit import with_members
 from streamer.stats.mixture import CONDITIONAL, EXPECTED, SPREAD, read_all
@@ -31,6 +31,7 @@ class Explainer:
         self._scorer, self._record, self._time = scorer, record, time
         self._model = scorer.model
         self._tracks = scorer.entities.tracks[slot]
+        self._trend = scorer.entities.trends[slot]
         self._notes = scorer.notes[(scorer.count - 1) % BLOCK]
 
     def ranked(self, fields: list[int], cause: str) -> list[int]:
@@ -103,7 +104,8 @@ class Explainer:
 
     def _sentence(self, field: int, found: FieldExplanation) -> str:
         spec, params = self._model.schema.scored[field], self._model.baseline.layout.fields[field]
-        if self._tracks["run"][field] > params["stuck_after"] and found.value != params["resting"]:
+        is_long = self._tracks["run"][field] > params["stuck_after"]
+        if is_stuck := is_long and found.value != params["resting"]:
             head = f"{spec.name} is stuck at {show(found.value)}"
         elif spec.role is Role.COUNTER:
             unit = "second" if params["per_second"] else "record"
@@ -123,7 +125,16 @@ class Explainer:
                 else f"expected {show(found.expected)}"
             )
             return f"{head}, {odd}{given}"
-        return f"{head}, expected {show(found.low, found)} to {show(found.high, found)}{given}"
+        usual = f"{head}, expected {show(found.low, found)} to {show(found.high, found)}{given}"
+        is_inside = (found.low or 0) <= self._notes[AMOUNT, field] <= (found.high or 0)
+        return f"{usual}, but {self._subtlety(field)}" if is_inside and not is_stuck else usual
+
+    def _subtlety(self, field: int) -> str:
+        """What is odd about a value that lies in its expected range."""
+        bias = self._trend[MEAN_RESIDUAL].ravel()[field]
+        if abs(bias) > 0.5:
+            return f"it has been running {'high' if bias > 0 else 'low'}"
+        return "it moved suddenly" if self._model.baseline.densities.carry else "this mix is rare"
 
 
 def trace(scorer: Scorer, rows: slice, times: Floats) -> Trace:

@@ -16,10 +16,10 @@ PLAIN_NUMBER, RESTING, CATEGORICAL = range(3)  # what a column of a point holds
 
 # Pairs are for a stream without memory and with it. A series wanders through its joint range, and
 # its strange stretches are more often normal.
-_VIEW_WEIGHTS = np.array([[0.65, 0.22, 0.13, 0.0], [0.05, 0.4, 0.33, 0.22]])
-_TRIM = np.array([0.15, 0.03])
+_VIEW_WEIGHTS = np.array([[0.65, 0.22, 0.13, 0.0], [0.03, 0.25, 0.45, 0.27]])
+_TRIM = np.array([0.15, 0.08])
 _CARRY = np.array([0.0, 0.75])
-_HABIT = np.array([0.0, 5.0])  # times the window's own largest excursions
+_HABIT = np.array([0.0, 10.0])  # times the window's own largest excursions
 
 _MUTED = 0.005  # the weight of a strange row
 _FRINGE, _GROSS = 8.0, 25.0  # nats above a subspace's median surprise
@@ -93,8 +93,9 @@ def _calibrate(
     most_habit, news = habit * (top - usual), scores.copy()
     habituate_all(news, sample.entities, usual, most_habit, np.zeros(sample.entities.max() + 1))
     in_order = np.argsort(sample.entities, kind="stable")
-    tables = [calibrate(each, _run(each[in_order]))[0] for each in (scores, news)]
-    return np.concatenate([*tables, lone]), usual, most_habit
+    plain = calibrate(scores, _runs(scores[in_order])[1])[0]
+    fresh = calibrate(news, _runs(news[in_order])[0])[0]
+    return np.concatenate([plain, fresh, lone]), usual, most_habit
 
 
 def _memory(points: Array, entities: Array) -> float:
@@ -105,11 +106,14 @@ def _memory(points: Array, entities: Array) -> float:
     return float(np.clip((alike - chance) / 0.25, 0, 1))
 
 
-def _run(scores: Floats) -> float:
-    """How many scores in a row carry the evidence of one."""
-    ranks = np.argsort(np.argsort(scores))[:, None].astype(np.float64)
-    alike = float(np.clip(autocorrelation(ranks)[0], 0, 0.9))
-    return (1 + alike) / (1 - alike)
+def _runs(scores: Floats) -> tuple[float, float]:
+    """How many scores in a row carry the evidence of one: in the short run, and in the long."""
+    ranks = np.argsort(np.argsort(scores)) / len(scores)
+    alike = float(np.clip(autocorrelation(ranks[:, None])[0], 0, 0.9))
+    near, length = (1 + alike) / (1 - alike), max(len(ranks) // 20, 1)
+    stretches = ranks[: len(ranks) // length * length].reshape(-1, length).mean(axis=1)
+    far = min(2 * length * float(stretches.var() / ranks.var()), 60)
+    return near, max(near, far) if near > 2 else near
 
 
 def _blank_gauges(count: int, weights: Floats) -> Array:

@@ -49,8 +49,8 @@ GAUGE = np.dtype(  # for one group of subspaces
 )
 
 # The rows of an entity's trend, and of a record's verdict. Both have one column per subspace.
-RECENT, MEAN_RESIDUAL = range(2)
-TREND = 2
+RECENT, MEAN_RESIDUAL, SEEN = range(3)
+TREND = 3
 SUPPORT, PART, ALONE, BLAME, SUDDEN, RESIDUAL = range(6)
 VERDICT = 6
 
@@ -99,6 +99,7 @@ def weigh(
     blame += smaller(0.5 * own * own, evidence[JOINT]) * 0.25
     out[BLAME, index] = where(present, blame, -1)
     sudden = sqrt(views[JUMP] * (1 + sqrt(evidence[CONDITIONAL]))) * lanes(gauge.jump_scale)[0]
+    sudden *= smaller(part * 0.1, 1)  # a field that always jumps is no news
     out[SUDDEN, index] = where(present, sudden, -1)
     out[SUPPORT, index] = where(present, support, out[SUPPORT, index])
     out[RESIDUAL, index] = where(present, residual, out[RESIDUAL, index])
@@ -122,6 +123,16 @@ def combine(verdict: Array, fields: int) -> tuple[float, float]:
 def smooth(score: float, before: float, carry: float) -> float:
     """Add the evidence of earlier records, but drop it as soon as a record looks normal."""
     return min(score + carry * (before - score), 2.5 * score)
+
+
+@step
+def meet(point: Array, trend: Array, carry: float) -> None:
+    """In a series, a field's first value is no jump."""
+    trends = lanes(trend)
+    for index in range(trend.shape[1] if carry else 0):
+        own, seen = lanes(point)[index], trends[SEEN, index]
+        trends[RECENT, index] = where(known(own) > seen, own, trends[RECENT, index])
+        trends[SEEN, index] = larger(seen, known(own))
 
 
 @step
@@ -195,6 +206,7 @@ def _weigh_all(
 ) -> None:
     for row, entity in enumerate(entities):
         point, trend = points[row], trends[entity]
+        meet(point, trend, carry)
         clear(verdict)
         for index in range(len(gauges)):
             own = lanes(point)[index]

@@ -19,7 +19,7 @@ _ROWS, _COLUMNS = np.tril_indices(SLOTS)
 _FOLDS = 3
 _STEPS = 5
 _ROUGH_ROWS = 1500
-_PRIOR_ROWS = 5  # of the overall covariance in each component, so that none collapses
+_PRIOR_ROWS = 10  # of the overall covariance in each component, so that none collapses
 
 
 def blank_groups(columns: Array, floors: Array) -> Array:

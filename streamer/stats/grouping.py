@@ -115,7 +115,7 @@ def _judge_rest(
     running: Running, who: int, point: Array, notes: Floats
 ) -> tuple[float, int, float]:
     table = running.calibration[PLAIN]
-    score, rule, top, _ = judge(running, who, point, notes)
+    score, rule, _, top, _ = judge(running, who, point, notes)
     score = smooth(score, running.entities[who].rest_score, running.control[0].carry)
     surprise = max(surprise_of(table, score, locate(table, score)), rule)
     return surprise if top >= 0 else np.nan, top, score

@@ -1,5 +1,7 @@
 """One point's score, and the field to blame for it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamer.stats.calibration import GROSS, LONE, locate, surprise_of
@@ -7,17 +9,25 @@ from streamer.stats.compiled import Array, Floats, step
 from streamer.stats.evidence import BLAME, PART, SUDDEN, SUPPORT, combine, weigh
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import OWN, read
-from streamer.stats.preparation import RULE
+from streamer.stats.preparation import FLAT, RULE
 from streamer.stats.running import Running
 
 _FIRM_RULE = 7.0  # from this surprise on, a broken rule stands by itself
 _CLEAR_BLAME = 8.0
 _LOST_WITNESS = 1.6
+_UNMISSABLE = 26.0  # about nine standard deviations
+
+
+class Judgement(NamedTuple):
+    score: float
+    rule: float  # a surprise that stands by itself, whatever the score; or 0
+    mark: float  # the part of that which the record's p-value shows
+    top: int  # the field to blame, or -1 if there is nothing to score
+    lone_bin: int
 
 
 @step
-def judge(running: Running, who: int, point: Array, notes: Floats) -> tuple[float, float, int, int]:
-    """The score, any surprise that stands by itself, the field to blame or -1, and a LONE bin."""
+def judge(running: Running, who: int, point: Array, notes: Floats) -> Judgement:
     verdict, fields = running.verdict, notes.shape[1]
     for index in range(len(running.groups)):
         read(running.groups[index], point, running.reading, index)
@@ -42,9 +52,11 @@ def judge(running: Running, who: int, point: Array, notes: Floats) -> tuple[floa
     score, oddest = combine(verdict, fields)
     place = locate(running.calibration[LONE], oddest)
     blatant = surprise_of(running.calibration[LONE], oddest, place)
-    if blatant >= min(running.control[0].alarm, GROSS):
-        rule = max(rule, blatant)
-    return score, rule, top, int(place)
+    control = running.control[0]
+    blatant *= blatant >= min(control.alarm, GROSS)
+    # No habit hides what is very blatant. A flat line is a fault, but not of any one record.
+    mark = max(rule * (rule != FLAT), blatant * (blatant >= _UNMISSABLE or not control.carry))
+    return Judgement(score, max(rule, blatant), mark, top, int(place))
 
 
 @step
@@ -82,16 +94,18 @@ def _has_faulty_member(running: Running, who: int, field: int) -> bool:
 
 @step
 def _stands_alone(running: Running, top: int) -> bool:
-    """Whether one field explains the record: it is in every subspace that is clearly odd."""
+    """Whether one field explains the record: the subspaces without it look normal."""
     blame = running.verdict[BLAME]
     most = blame[top // WIDTH, top % WIDTH]
     if most < _CLEAR_BLAME:
         return False
+    rest, count = 0.0, 0
     for field in range(len(running.layout.fields)):
-        if field != top and blame[field // WIDTH, field % WIDTH] > max(min(most / 2, 6), most / 8):
-            touches = False
-            for slot in range(OWN):
-                touches |= member(running, field, slot) == top
-            if not touches:
+        touches = field == top
+        for slot in range(OWN):
+            touches |= member(running, field, slot) == top
+        if not touches:
+            if blame[field // WIDTH, field % WIDTH] > max(min(most / 2, 6), most / 8):
                 return False
-    return True
+            rest, count = rest + min(blame[field // WIDTH, field % WIDTH], 6), count + 1
+    return rest <= count + 2 * np.sqrt(count)

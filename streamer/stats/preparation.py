@@ -18,7 +18,7 @@ SETTLED = 1000  # a level stands still after this many values, so that a creep c
 STUCK = 40.0  # the surprise of a stuck field: beyond any alert budget
 LARGEST = 1e100  # anything larger is a sentinel or an overflow, not a reading
 FLAT = 39.0  # the same of a coarse field: worth an incident, but no mark against each record
-_STRAIGHT = 4.0  # beyond this many standard deviations, a value grows with its logarithm
+_STRAIGHT = 3.0  # beyond this many standard deviations, a value grows with its logarithm
 _CURVE_END, _CURVE_STEPS = 8, 16  # a curve is a table over these positions, so many to the unit
 CURVE_GRID = np.linspace(-_CURVE_END, _CURVE_END, 2 * _CURVE_END * _CURVE_STEPS + 1)
 

@@ -75,9 +75,10 @@ def find_levels(values: Floats, entities: Array) -> Array:
     chance = 6 * np.sqrt(2 * groups) / np.maximum(rows - groups, 1)
     differs = (overall > within * (1 + np.maximum(chance, 0.01))) & (rows - groups >= 10)
     # A relation can differ between entities by far less than the field itself varies.
-    points = filled(inside) / np.sqrt(within + 1e-300)
+    scale = np.sqrt(within + 1e-12 * overall + 1e-300)
+    points = filled(inside) / scale
     precision = np.linalg.inv(points.T @ points / len(points) + 1e-3 * np.eye(len(within)))
-    whole = filled(repeated) / np.sqrt(within + 1e-300)
+    whole = filled(repeated) / scale
     offset = means((whole @ precision) ** 2) > means((points @ precision) ** 2) * (1.1 + chance)
     return with_related(differs | (offset & (rows - groups >= 10)), inside)
 
@@ -115,7 +116,7 @@ def fit_scales(
             field["scale"], floors[index] = 1.0 if is_whole else abs(usual) / 10 or 1.0, 0.1
         elif away < _SELDOM:
             # A usual departure gets the surprise of its frequency.
-            field["scale"] = np.median(np.abs(column[column != usual] - usual))
+            field["scale"] = np.quantile(np.abs(column[column != usual] - usual), 0.8)
             floors[index] = 0.5 / -np.log(away)
         elif len(distinct) > 8:
             step = np.median(np.diff(distinct)) / field["scale"]

@@ -5,12 +5,12 @@ import numpy as np
 from streamer.stats.calibration import GROSS, LONE, NEWS, PLAIN, habituate, locate, surprise_of
 from streamer.stats.clock import believable, tick
 from streamer.stats.compiled import Array, Floats, kernel, step
-from streamer.stats.evidence import clear, remember, smooth
+from streamer.stats.evidence import clear, meet, remember, smooth
 from streamer.stats.grouping import group
 from streamer.stats.judging import judge
 from streamer.stats.lanes import lanes
 from streamer.stats.mixture import absorb
-from streamer.stats.preparation import FLAT, LARGEST, prepare, settle
+from streamer.stats.preparation import LARGEST, prepare, settle
 from streamer.stats.running import BAD, BLOCK, GOOD, SPARE, Running
 
 _STRANGE_WEIGHT = 0.05
@@ -46,8 +46,9 @@ def score_records(
         for column in range(len(point)):
             point[column] = running.point[column]
 
+        meet(point, running.trends[who], control.carry)
         clear(running.verdict)
-        score, rule, outcome.top, lone_bin = judge(running, who, point, notes)
+        score, rule, mark, outcome.top, lone_bin = judge(running, who, point, notes)
         entity.score = score = smooth(score, entity.score, control.carry) if entity.seen else score
         fresh, entity.habit = habituate(
             score, entity.habit, control.usual_score, control.most_habit
@@ -56,7 +57,6 @@ def score_records(
         plain_bin, news_bin = locate(plain, score), locate(news, fresh)
         surprise = outcome.score = outcome.surprise = np.nan
         if outcome.top >= 0:
-            mark = rule if rule != FLAT else 0.0
             outcome.score = max(surprise_of(running.baseline[PLAIN], score, plain_bin), mark)
             outcome.surprise = max(surprise_of(news, fresh, news_bin), mark)
             surprise = max(surprise_of(plain, score, plain_bin), rule)

@@ -52,7 +52,13 @@ def test_a_probe_does_not_become_normal(in_warmup, memory):
     result = detector.process(
         stream
         + [
-            PROBE | {"load": 25 + row % 7 / 10, "temp": 65 + row % 3 / 10, "fan": 1850 + row % 5}
+            PROBE
+            | {
+                "load": 25 + row % 7 / 10,
+                "temp": 65 + row % 3 / 10,
+                "fan": 1850 + row % 5,
+                "mode": stream[row]["mode"],
+            }
             for row in range(2000)
         ]
     )
@@ -192,3 +198,8 @@ def test_alerts_by_record_are_one_per_flagged_record():
     assert {event.type for event in result.alerts} == {"anomaly"}
     assert [event.source.row for event in result.alerts] == np.flatnonzero(result.flagged).tolist()
     assert len({event.id for event in result.alerts}) == len(result.alerts)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_first_record_of_a_slow_series_is_no_jump(seed):
+    assert Detector().process(records(machine(2200, seed, memory=0.99))).alerts == []
