@@ -9,6 +9,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class Adapter:
     adopted_time: float = math.nan
     next_try: int = 0
     setbacks: int = 0
+    last_try: int = 0
     restlessness: int = 0  # relearns in a row that drift alone has caused
     outcomes: dict[str, int] = field(
         default_factory=lambda: dict.fromkeys(("adopted", "rejected", "failed"), 0)
@@ -56,6 +58,8 @@ class Adapter:
             return []
         self.next_try = scene.scorer.count + 2 * BLOCK
         docket = self._docket(scene)
+        if self._cause(scene, docket)[0] is None:
+            return []
         recent = scene.window.latest(self._window_size(scene, docket))
         events: list[Event] = []
         if recent is None:
@@ -135,7 +139,7 @@ class Adapter:
             suspects=list(dict.fromkeys(suspects)),
         )
         self.job.is_running(scene.rules.submit)
-        self.accepting = None
+        self.accepting, self.last_try = None, count
 
     def _hand_over(self, scene: Scene, successor: Scorer, ended: list[int]) -> list[Event]:
         """Close the `ended` incidents, and those whose fields the successor does not score."""
@@ -157,6 +161,8 @@ class Adapter:
         return scene.scorer
 
     def _may_be_due(self, scene: Scene) -> bool:
+        if self.setbacks and self._has_news(scene):
+            self.setbacks = self.next_try = 0
         if scene.scorer.count < self.next_try or scene.held.all():
             return False
         if any(scene.rules.is_held(name) for name in self.schema.lost):
@@ -165,6 +171,16 @@ class Adapter:
         is_ripe = oldest is not None and scene.has_lasted(oldest[0], oldest[1].since)
         is_due = is_ripe or self._cause(scene, None)[0] is not None
         return is_due and not self.drift.is_escalating
+
+    def _has_news(self, scene: Scene) -> bool:
+        """Whether a plain change has come since the last try. Old setbacks must not delay it."""
+        if self.schema.change and self.schema.change.count > self.last_try:
+            return True
+        numbers = takewhile(lambda number: number > self.last_try, reversed(scene.announcer.open))
+        counts = scene.scorer.entities.incidents["count"]
+        recent = map(scene.announcer.open.__getitem__, islice(numbers, 1000))
+        flagged = sum(counts[incident.entity, incident.slot] for incident in recent)
+        return bool(flagged > scene.rules.lasting_records / 4)
 
     def _cause(self, scene: Scene, docket: Docket | None) -> tuple[Cause | None, Change | None]:
         drift, schema = self.drift.change, self.schema.change

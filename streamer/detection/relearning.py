@@ -20,6 +20,7 @@ from streamer.stats.robust import means
 from streamer.stats.running import BLOCK
 
 _PASSING = 1 / 3  # of a window; more than this in incidents is not a passing fault
+_MENDING = 60.0  # the health of a field that has been normal for some forty records
 _ODD = 7.0
 _CALM = 0.8  # the mean of log(1 + surprise) is 0.6 for a model that fits
 
@@ -46,8 +47,11 @@ def sort_incidents(scene: Scene, lasting: set[int], commanded: Array) -> Docket:
     guarded = owned & (scene.held | stuck) & ~commanded
     protected = [n for n, row in zip(announcer.open, guarded, strict=True) if row.any()]
     rest = announcer.open.keys() - set(protected)
+    # A fault that only recurs now and then is no new normal, however long it goes on.
+    is_active = (owned & ((tracks["health"] < _MENDING) | commanded)).any(axis=1)
+    active = {number for number, row in zip(announcer.open, is_active, strict=True) if row}
+    causes = {announcer.open[number].cause for number in rest & lasting & active}
     # A change that has lasted in one entity is the same change in those that showed it later.
-    causes = {announcer.open[number].cause for number in rest & lasting}
     accepted = {number for number in rest if announcer.open[number].cause in causes}
     return Docket(sorted(accepted), protected, sorted(rest - accepted))
 

@@ -52,12 +52,12 @@ def effects(codes: Floats, kinds: int, target: Floats, others: Floats) -> Floats
 
 
 def look_up(table: Floats, codes: Floats) -> Floats:
-    places = np.where(codes >= 0, codes, -1).astype(np.intp)
-    return np.asarray(np.append(table, np.nan)[places])
+    found: Floats = np.append(table, np.nan)[np.where(codes >= 0, codes, -1).astype(np.intp)]
+    return found
 
 
 def indicators(codes: Floats, kinds: int) -> Floats:
-    return (codes[:, None] == np.arange(min(kinds, 32))).astype(np.float64)
+    return np.asarray(codes[:, None] == np.arange(min(kinds, 32)), np.float64)
 
 
 def _counts(codes: Floats, kinds: int) -> Array:

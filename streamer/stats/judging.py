@@ -108,4 +108,4 @@ def _stands_alone(running: Running, top: int) -> bool:
             if blame[field // WIDTH, field % WIDTH] > max(min(most / 2, 6), most / 8):
                 return False
             rest, count = rest + min(blame[field // WIDTH, field % WIDTH], 6), count + 1
-    return rest <= count + 2 * np.sqrt(count)
+    return bool(rest <= count + 2 * np.sqrt(count))
