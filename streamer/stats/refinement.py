@@ -43,7 +43,7 @@ def refine(findings: Findings, features: Features, values: Floats, is_category: 
         _, code, counts = np.unique(values[:, field], return_inverse=True, return_counts=True)
         rank = np.argsort(np.argsort(-counts, kind="stable"))
         codes[field] = np.minimum(rank, _MAX_KINDS - 1)[code]
-    candidates = _candidates(findings, is_category)
+    candidates = _candidates(findings, features, is_category)
     search = _Search(
         features,
         codes,
@@ -78,7 +78,7 @@ def refine(findings: Findings, features: Features, values: Floats, is_category: 
     )
 
 
-def _candidates(findings: Findings, is_category: Array) -> Array:
+def _candidates(findings: Findings, features: Features, is_category: Array) -> Array:
     """Each field's most promising parents: its links first, then its other leads.
 
     A score would use a false link to patch a badly fitted curve, so among numbers a clear test has
@@ -92,12 +92,26 @@ def _candidates(findings: Findings, is_category: Array) -> Array:
         if not (is_category[a] or is_category[b]):
             leads[a].pop(b, None)
             leads[b].pop(a, None)
+    for a, b, strength in _hidden_links(features, is_category):
+        leads[a][b] = max(leads[a].get(b, 0), strength)
     table = np.full((len(leads), CANDIDATES), -1)
     for field, own in enumerate(leads):
         links = findings.graph.links[field]
         ranked = sorted(own, key=lambda other: (other not in links, -own[other], other))
         table[field, : len(ranked)] = ranked[:CANDIDATES]
     return table
+
+
+def _hidden_links(features: Features, is_category: Array) -> list[tuple[int, int, float]]:
+    """Numbers related given all the others: tests miss a weak cause beside a strong one."""
+    numbers = np.flatnonzero(~is_category)
+    first, count = features.start[numbers], len(numbers)
+    covariance = features.covariance[0][np.ix_(first, first)]
+    precision = np.linalg.inv(covariance + 1e-4 * np.eye(count))
+    partial = precision**2 / np.outer(np.diag(precision), np.diag(precision)) - np.eye(count)
+    strength = (features.rows - count) * partial / 2
+    pairs = np.argwhere(strength > 2 * math.log(count + 1) + 5).tolist()
+    return [(int(numbers[a]), int(numbers[b]), float(strength[a, b])) for a, b in pairs]
 
 
 @kernel

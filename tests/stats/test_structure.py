@@ -110,3 +110,10 @@ def test_a_sum_does_not_crowd_out_the_neighbours_of_its_terms():
     assert detector.blankets["wait"] == ["writes"]
     assert detector.blankets["all"] == ["reads", "writes"]
     assert detector.process([{"reads": 1, "writes": 0.1, "all": 0.5, "wait": 0}]).flagged[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weak_cause_beside_a_strong_one_is_found(seed):
+    weak, strong, noise = np.random.default_rng(seed).normal(size=(3, 2000))
+
+    assert blankets(weak, strong, weak + 25 * strong + noise) == [{1, 2}, {0, 2}, {0, 1}]
