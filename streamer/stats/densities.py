@@ -108,11 +108,11 @@ def _memory(points: Array, entities: Array) -> float:
 
 def _runs(scores: Floats) -> tuple[float, float]:
     """How many scores in a row carry the evidence of one: in the short run, and in the long."""
-    ranks = np.argsort(np.argsort(scores)) / len(scores)
+    ranks = np.searchsorted(np.sort(scores), scores) / len(scores)
     alike = float(np.clip(autocorrelation(ranks[:, None])[0], 0, 0.9))
     near, length = (1 + alike) / (1 - alike), max(len(ranks) // 20, 1)
     stretches = ranks[: len(ranks) // length * length].reshape(-1, length).mean(axis=1)
-    far = min(2 * length * float(stretches.var() / ranks.var()), 60)
+    far = min(2 * length * float(stretches.var() / (ranks.var() + 1e-12)), 60)
     return near, max(near, far) if near > 2 else near
 
 

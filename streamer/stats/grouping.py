@@ -29,7 +29,7 @@ def group(
     point, notes = running.points[row % BLOCK], running.notes[row % BLOCK]
     moment = running.moments[row % BLOCK]
     top, score, signals = outcome.top, entity.score, 0
-    moment.incident, outcome.excess = 0, -700.0
+    moment.incident, outcome.excess = 0, -np.inf
     while entity.open:
         slot = rules.next_oldest(incidents, moment.incident)
         if slot < 0:

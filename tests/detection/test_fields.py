@@ -233,3 +233,9 @@ def test_the_loss_of_the_time_is_announced():
     (event,) = Detector().process(stream).alerts
 
     assert event.summary == "field ts vanished"
+
+
+def test_a_stream_of_constants_is_watched():
+    stream = [{"state": "up", "replicas": 3}] * 500 + [{"state": "down", "replicas": 3}] * 10
+
+    assert story(Detector(warmup=100).process(stream)) == [("opened", "state")]
