@@ -54,9 +54,8 @@ class Detector:
     """
 
     def __init__(self, **settings: Any) -> None:
-        for name, value in settings.items():
-            if name == "ignore" and (value is None or isinstance(value, str)):
-                settings[name] = [value] if value else []
+        if isinstance(ignore := settings.get("ignore", ()), str | None):
+            settings["ignore"] = [ignore] if ignore else []
         try:
             self._state = State(Rules(DetectorSettings(**settings)))
         except ValidationError as error:

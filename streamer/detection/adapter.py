@@ -101,9 +101,8 @@ class Adapter:
             found_at=job.found_at.source() if job.found_at else None,
         )
         causes = {scene.announcer.open[n].cause for n in job.accepted if n in scene.announcer.open}
-        ended = [
-            n for n, each in scene.announcer.open.items() if each.cause in causes - set(protected)
-        ]
+        causes -= set(protected)
+        ended = [n for n, each in scene.announcer.open.items() if each.cause in causes]
         return candidate, [event, *self._hand_over(scene, candidate, [*job.accepted, *ended])]
 
     def roll_back(self, scene: Scene, model: Model) -> tuple[Scorer, list[Event]]:

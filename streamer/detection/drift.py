@@ -92,9 +92,7 @@ def _page_hinkley(inputs: list[float]) -> Any:
 
 @dataclass
 class SchemaWatch:
-    absent: dict[str, int] = field(
-        default_factory=dict
-    )  # scored field: records since its last value
+    absent: dict[str, int] = field(default_factory=dict)  # field: records since its last value
     announced: dict[str, str] = field(default_factory=dict)  # field: how it differs from the model
     lost: list[str] = field(default_factory=list)
     change: Change | None = None

@@ -11,7 +11,7 @@ from streamer.stats.compiled import Array
 from streamer.stats.evidence import TREND
 from streamer.stats.incidents import ENTITY, INCIDENT, MAX_OPEN
 from streamer.stats.lanes import WIDTH
-from streamer.stats.preparation import TRACK
+from streamer.stats.preparation import TRACK, padded
 from streamer.stats.running import BLOCK, SPARE
 
 _ARRAYS = ("state", "incidents", "tracks", "trends")
@@ -40,7 +40,7 @@ class Entities:
             np.zeros(slots, ENTITY),
             np.zeros((slots, MAX_OPEN), INCIDENT),
             np.zeros((slots, fields), TRACK),
-            np.zeros((slots, TREND, -(-fields // WIDTH), WIDTH), np.float32),
+            np.zeros((slots, TREND, padded(fields) // WIDTH, WIDTH), np.float32),
         )
 
     def find(self, cell: Cell) -> int:

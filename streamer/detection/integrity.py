@@ -18,7 +18,15 @@ from streamer.stats.incidents import MAX_OPEN
 from streamer.stats.lanes import WIDTH
 from streamer.stats.mixture import GROUP, SLOTS
 from streamer.stats.monitor import MOMENTS
-from streamer.stats.preparation import CATEGORY, CURVE_GRID, EFFECT, FIELD, SLOTS_PER_DAY, TRACK
+from streamer.stats.preparation import (
+    CATEGORY,
+    CURVE_GRID,
+    EFFECT,
+    FIELD,
+    SLOTS_PER_DAY,
+    TRACK,
+    padded,
+)
 from streamer.stats.running import BLOCK
 
 
@@ -42,7 +50,7 @@ def check_stream(stream: Stream) -> None:
 
 def _check_model(model: Model) -> None:
     fields, baseline = len(model.schema.names), model.baseline
-    layout, groups = baseline.layout, -(-fields // WIDTH)
+    layout, groups = baseline.layout, padded(fields) // WIDTH
     _require(fields > 0, "the fields")
     _expect(layout.fields, FIELD, (fields,))
     _expect(layout.effects, EFFECT, (layout.effects.size,))
@@ -96,9 +104,9 @@ def _check_job(job: Job) -> None:
 
 
 def _check_groups(groups: Array, model: Model) -> None:
-    count = -(-len(model.schema.names) // WIDTH)
-    _expect(groups, GROUP, (count,))
-    _within(groups["column"], count * WIDTH + 2 + len(model.baseline.layout.effects))
+    width = padded(len(model.schema.names))
+    _expect(groups, GROUP, (width // WIDTH,))
+    _within(groups["column"], width + 2 + len(model.baseline.layout.effects))
 
 
 def _check_diary(diary: Diary, fields: int) -> None:
