@@ -81,7 +81,3 @@ class Ledger(Document):
     garbage: list[Snapshot] = []  # whose chunks may still be in the topic
     steps: list[Step] = []
     last_command: str | None = None
-
-    @property
-    def next_step(self) -> int:
-        return self.steps[-1].number + 1 if self.steps else 0
