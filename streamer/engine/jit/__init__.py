@@ -10,6 +10,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.engine.jit.linking import StepCompiler
+
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Struct = Any  # one element of a structured array; compiled code reads its fields as attributes
@@ -41,7 +43,7 @@ def step(function: Function) -> Function:
     It is always inlined: a call would copy each array of each tuple that it is given.
     """
     options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(pipeline_class=StepCompiler, **options)(function))
 
 
 def is_cached(function: Any) -> bool:
