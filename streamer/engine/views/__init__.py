@@ -67,10 +67,18 @@ class Scratch(NamedTuple):
 
 
 @step
+def _copy(source: Struct, target: Struct) -> None:
+    """numba would assign a record byte by byte."""
+    for column in range(len(lanes(source).all)):
+        lanes(target).all[column] = lanes(source).all[column]
+
+
+@step
 def begin(scratch: Scratch, state: Array, fading: float) -> None:
     """Before each record."""
     for group, evidence in enumerate(scratch.evidence):
-        out, scratch.after[group] = lanes(evidence), state[group]
+        out = lanes(evidence)
+        _copy(state[group], scratch.after[group])
         out.own_part = out.own_shift = out.own_rise = out.own_blame = splat(np.nan)
         out.fading, out.first_residual = splat(fading), splat(np.nan)
 
@@ -136,7 +144,7 @@ def _weigh(
 def advance(state: Array, scratch: Scratch) -> None:
     """Move an entity's state on."""
     for group in range(len(state)):
-        state[group] = scratch.after[group]
+        _copy(scratch.after[group], state[group])
 
 
 @step
@@ -245,6 +253,6 @@ def _replay(
         begin(scratch, states[entity], 1.0)
         for group, state in enumerate(states[entity]):
             _weigh(parameters, group, state, predictions[row, group], points[row], scratch)
-            states[entity, group] = scratch.after[group]
+            _copy(scratch.after[group], state)
             lanes(statistics)[row, group] = lanes(scratch.evidence[group]).statistic
         scores[0, row], scores[1, row], scores[2, row] = combine(scratch.evidence, fields)
