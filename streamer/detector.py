@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from streamer import snapshot
-from streamer.engine.drift import rebasing
+from streamer.engine.drift import following, rebasing, warmup
 from streamer.engine.jit import is_cached
 from streamer.engine.kernel import score_records
 from streamer.engine.model.learning import Model, TrainingSet, learn
@@ -27,7 +27,7 @@ from streamer.records.conversion import flatten, to_batches
 from streamer.records.history import newest
 from streamer.records.keys import by_record_type
 from streamer.records.missing import record_without_codes
-from streamer.records.scope import Scope
+from streamer.records.scope import Origin, Scope
 from streamer.records.values import name_of
 from streamer.results import ModelSummary, Result, Status
 from streamer.settings import MIN_WARMUP, DetectorSettings, first_problem
@@ -109,6 +109,16 @@ class Detector:
             raise problem
         self._start_from(models)
         return self
+
+    def prime(self, records: Batch) -> None:
+        """Start from provisional models of all partitions' records, until the own warm-up ends."""
+        parts, controls = by_record_type(records, self.settings), self._state.controls
+        models = {
+            record_type: model
+            for record_type, part, _ in islice(parts, MAX_RECORD_TYPES)
+            if (model := warmup.pooled(part, controls))
+        }
+        self._start_from(models)
 
     def score_one(self, record: Mapping[Any, Any]) -> float:
         """The score that `process` would give this record now. Nothing changes."""
@@ -195,6 +205,14 @@ class Detector:
             if own := [it for it in scorer.model.schema.names if it in names or not names]:
                 events += stream.policy.accept(stream.context, own)
         return events
+
+    def follow(self, fields: Iterable[str], origin: Origin) -> list[Event]:
+        """Go along with another partition, in which a change of these fields has lasted."""
+        stream = self._state.streams.get(origin.record_type)
+        if not (stream and stream.settle()) or stream.place.topic != origin.topic:
+            return []
+        names = set(fields) - set(stream.policy.accepting)
+        return following.follow(stream.context, stream.policy.regimes, names, origin.seconds)
 
     def rollback(self) -> list[Event]:
         """Return to the baseline before the last change, and hold it."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, T
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_serializer
 
 from streamer.errors import StreamerError
-from streamer.records.scope import Scope
+from streamer.records.scope import Origin, Scope
 from streamer.settings import DetectorSettings
 
 if TYPE_CHECKING:
@@ -28,24 +28,27 @@ class Plain(BaseModel):
 
 
 class Command(Plain):
-    """What an operator asked of a group."""
+    """What an operator, or the pages stage, asked of a group."""
 
     version: Literal[1] = 1
     id: str = Field(min_length=1, max_length=130)
-    action: Action | Literal["mute"]
+    action: Action | Literal["mute", "follow"]
     fields: tuple[str, ...] = ()
     key: str | None = None  # of an `accept`
     scopes: tuple[Scope, ...] = ()  # of a `mute`: all that are in force from now on
+    origin: Origin | None = None  # of a `follow`
 
     def __str__(self) -> str:
         if self.action == "mute":
             return f"muting {'; '.join(map(str, self.scopes)) or 'nothing'}"
+        if self.origin:
+            return f"the lasting change of {', '.join(self.fields)} in {self.origin.topic}"
         words = ["baseline", self.action, ", ".join(self.fields), self.key and f"of {self.key}"]
         return " ".join(filter(None, words))
 
     @model_serializer(mode="wrap")
     def _without_unused(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        return _without_empty(serialize(self), "key", "scopes")
+        return _without_empty(serialize(self), "key", "scopes", "origin")
 
 
 class Configuration(Plain):

@@ -18,8 +18,11 @@ from streamer.pages.saved import Saved, load
 from streamer.pages.severity import MUCH_LARGER, SEVERITY, WIDE_ENTITIES, Grade, grade_of, size_of
 from streamer.pages.state import Member, Page
 from streamer.pages.wording import describe
+from streamer.records.scope import Origin
+from streamer.stage import Command
 
 MAX_PAGES = 4  # that cover one incident; a fifth supersedes the oldest
+MAX_FOLLOWED = 20  # fields of one command
 SUCCESSOR_SECONDS = 120  # it follows at once, unless its worker is killed in between
 SPREAD_GROWTH = 4  # times the keys, for an update at once
 REMINDER_SECONDS, MAX_DOUBLINGS = 2, 9  # lesser growth is told later, and twice as late each time
@@ -117,6 +120,18 @@ class Pager:
         """How each stands now, worst first."""
         pages = sorted(self.pages.values(), key=lambda it: (-it.grade, -len(it.keys), -it.opened))
         return [describe(page, "updated") for page in pages]
+
+    def command_for(self, event: Event) -> Command | None:
+        """What other partitions should be told of a new baseline, if they share its page."""
+        if event.key or not event.found_at or not (page := self._index.page_behind(event)):
+            return None
+        own, paged = partition_of(event), {it.field for it in page.symptoms}
+        if all(partition_of(self.members[it].event) == own for it in page.members):
+            return None
+        fields = tuple(it.name for it in event.changes if it.name in paged)[:MAX_FOLLOWED]
+        seconds = time_of(event) - page.opened
+        origin = Origin(topic=own[0], record_type=event.record_type or "", seconds=seconds)
+        return Command(id=event.id, action="follow", fields=fields, origin=origin)
 
     def _follow(self, event: Event, name: str) -> None:
         member = self.members.get(name)

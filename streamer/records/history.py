@@ -185,6 +185,13 @@ class History:
         count = min(count, WIDE_RECORDS) if len(records.fields) > WIDE else count
         return Block(records[-count:], incidents[-count:])
 
+    def everything(self, filling: Array) -> Block:
+        """All that is kept. `filling` begins with the incidents of the block that is filling."""
+        self.redact()
+        records = joined([*(block.records for block in self.blocks), *self.parts])
+        incidents = [*(block.incidents for block in self.blocks), filling[: self.filled]]
+        return Block(records, np.concatenate(incidents))
+
     def redact(self) -> None:
         self._pack_singles()
         for index in range(max(len(self.blocks) - self.unredacted, 0), len(self.blocks)):

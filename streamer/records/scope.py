@@ -41,6 +41,16 @@ class Scope(BaseModel):
         )
 
 
+class Origin(BaseModel):
+    """Where a partition has relearned, and how many seconds after the change began."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    topic: str
+    record_type: str = ""
+    seconds: float
+
+
 def tags_of(key: str) -> dict[str, str]:
     """The tags of a key such as `cpu=0,host=a`. Any other key is one tag without a name."""
     parts = [part.partition("=") for part in key.split(",")]

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from streamer.connectors.formats import Decoder, FormatSettings
 from streamer.connectors.kafka.records import decode_messages
@@ -18,6 +18,7 @@ from streamer.service.ops.logs import about, log
 from streamer.service.ops.metrics import Meter, Observation
 from streamer.service.ops.observer import Observer, RoleLog
 from streamer.service.outbox import Publication
+from streamer.service.pooling import pooled_reader
 from streamer.service.relaying import Courier
 from streamer.service.settings import ServiceSettings
 from streamer.service.state.documents import OpenIncident
@@ -97,6 +98,8 @@ def obey(detector: Detector, command: Command) -> list[Event]:
         return detector.rollback()
     if command.action == "mute":
         return detector.mute(command.scopes)
+    if command.action == "follow":
+        return detector.follow(command.fields, command.origin) if command.origin else []
     if command.action == "hold":
         return detector.hold(command.fields)
     return detector.accept(command.fields, command.key)
@@ -195,7 +198,9 @@ def wire_detector(
     backlog = 0 if model else max(BACKLOG_MESSAGES, BACKLOG_WARMUPS * settings.warmup)
     shards = require_topic(shared.admin, service.windows_topic).partitions
     load = partial(DetectStage, shared.background, shards=shards)
-    factory = StageFactory(load, Reader(template, windows).to_bytes(), settings, backlog, model)
+    pooled = cache(partial(pooled_reader, shared, formats, settings, windows))
+    blank = Reader(template, windows).to_bytes()
+    factory = StageFactory(load, blank, settings, backlog, model, pooled)
     indexes = [
         AlertIndex(shared.client, shared.admin, topic, service.group_id)
         for topic in (service.incidents_topic, service.alerts_topic)

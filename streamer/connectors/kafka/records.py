@@ -66,7 +66,7 @@ def read_range(
         for partition, offsets in ranges.items():
             with closing(read_messages(reader, partition, offsets.start, offsets.stop)) as stretch:
                 for messages in stretch:
-                    yield from _decode_all(decoder, partition, messages)
+                    yield from decode_all(decoder, partition, messages)
 
 
 def _resolve(
@@ -78,7 +78,7 @@ def _resolve(
     return {partition: last[partition] if at < 0 else at for partition, at in found.items()}
 
 
-def _decode_all(decoder: Decoder, partition: Partition, messages: Messages) -> Iterator[Decoded]:
+def decode_all(decoder: Decoder, partition: Partition, messages: Messages) -> Iterator[Decoded]:
     while messages:
         decoded = decode_messages(decoder, partition, messages)
         rejected = [

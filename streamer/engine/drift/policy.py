@@ -114,7 +114,9 @@ class Policy:
         if not (size := context.scorer.model.renew_at):
             return math.inf
         left = min(size, context.controls.settings.warmup) - context.history.size
-        return max(0 if self.accepting else left, self.next_try - context.scorer.count, 0)
+        if self.accepting:  # a model of the whole topic may have seen few records of its own
+            left = min(left, warmup.next_size(0, context.controls.settings) - context.history.size)
+        return max(left, self.next_try - context.scorer.count, 0)
 
     def consider(self, context: Context) -> list[Event]:
         """Start a relearn if one is called for, or give single entities new levels."""
@@ -328,6 +330,7 @@ class Policy:
             return False
         oldest = next(iter(context.incidents.open.items()), None)
         is_ripe = oldest is not None and context.has_lasted(oldest[0], oldest[1].since)
+        is_ripe |= any(it.is_followed for it in islice(context.incidents.open.values(), 1000))
         return (
             is_ripe or self._cause(context, None)[0] is not None
         ) and not self.drift.is_escalating

@@ -21,7 +21,7 @@ def rebase_entities(
 ) -> tuple[Triage, list[Event]]:
     """The triage keeps as accepted those incidents that only a relearn can end."""
     table, names = context.scorer.entities, context.scorer.model.schema.names
-    levels = _levels(context, recent, sorted_.accepted)
+    levels = levels_in(context, recent, sorted_.accepted)
     gross = {} if is_commanded else standing.gross_incidents(context, recent, sorted_.accepted)
     accepted, young, events = [], list(sorted_.young), []
     for number in sorted_.accepted:
@@ -36,7 +36,7 @@ def rebase_entities(
         elif relapsed or known.cause not in names or not new["count"][names.index(known.cause)]:
             accepted.append(number)
         else:
-            events += _rebase(context, regimes, number, new, gross.get(number))
+            events += rebase(context, regimes, number, new, gross.get(number))
     return Triage(accepted, sorted_.protected, young), events
 
 
@@ -54,11 +54,11 @@ def incidents_in(context: Context, scope: Scope) -> list[int]:
 def rebase_accepted(context: Context, regimes: Regimes, numbers: list[int]) -> list[Event]:
     """Give the entities of these open incidents new levels, if the kept records show them."""
     recent, events = context.history.latest(context.controls.settings.warmup), list[Event]()
-    levels = _levels(context, recent, list(context.incidents.open)) if recent else {}
+    levels = levels_in(context, recent, list(context.incidents.open)) if recent else {}
     for number in numbers:
         name = context.scorer.entities.names[context.incidents.open[number].entity]
         if (new := levels.get(str(name))) is not None:
-            events += _rebase(context, regimes, number, new, None)
+            events += rebase(context, regimes, number, new, None)
     return events
 
 
@@ -76,7 +76,7 @@ def restore_levels(context: Context, regimes: Regimes, who: int) -> list[Event]:
     return [event, *incidents.close(scorer, [*faults, *returns], context.place, "recovered")]
 
 
-def _levels(context: Context, recent: Block, incidents: list[int]) -> dict[str, Array]:
+def levels_in(context: Context, recent: Block, incidents: list[int]) -> dict[str, Array]:
     """Each entity's tracks, from its records in these incidents alone."""
     scorer, records = context.scorer, recent.records[np.isin(recent.incidents, incidents)]
     names, entities = number_entities(records, context.controls.settings.key)
@@ -88,7 +88,7 @@ def _levels(context: Context, recent: Block, incidents: list[int]) -> dict[str, 
     return dict(zip(names, tracks, strict=True))
 
 
-def _rebase(
+def rebase(
     context: Context, regimes: Regimes, number: int, new: Array, gross: list[str] | None
 ) -> list[Event]:
     scorer, incidents = context.scorer, context.incidents

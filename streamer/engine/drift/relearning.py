@@ -148,6 +148,7 @@ def triage(context: Context, commanded: Array) -> Triage:
         known[number].cause
         for number in numbers[is_active & ~is_protected].tolist()
         if context.has_lasted(max(number, known[number].unmuted), known[number].since)
+        or known[number].is_followed
         or known[number].cause in wanted
     }
     # A change that has lasted in one entity is the same change in those that showed it later.

@@ -12,9 +12,11 @@ from streamer.engine import tuning
 from streamer.engine.drift.relearning import Context, Job
 from streamer.engine.incidents.lifecycle import fields_of
 from streamer.engine.jit import Array
-from streamer.engine.model.learning import Model, TrainingSet
+from streamer.engine.model.learning import Model, TrainingSet, learn
+from streamer.engine.scoring.controls import Controls
+from streamer.errors import InputError
 from streamer.records.batch import Batch
-from streamer.records.history import joined
+from streamer.records.history import newest
 from streamer.records.keys import number_entities
 from streamer.settings import MIN_WARMUP, DetectorSettings
 
@@ -36,22 +38,40 @@ def is_telling(model: Model) -> bool:
     return not model.renew_at or bool(model.spread.any() and model.depth >= tuning.EARLY_ROWS)
 
 
+def pooled(records: Batch, controls: Controls) -> Model | None:
+    """A provisional model for one partition, from the records of all. None if they tell too little.
+
+    It holds no more entities than a warm-up could, since every partition gets a copy.
+    """
+    settings = controls.settings
+    entities = number_entities(records, settings.key)[1]
+    records = newest([records[np.isin(entities, entities[-settings.warmup :])]], len(records))
+    is_full = len(records) >= settings.warmup
+    least = max(next_size(0, settings), tuning.EARLY_ROWS * len(records.fields))
+    if not is_full and len(records) < least:
+        return None
+    try:
+        model = learn(TrainingSet(records, renew_at=next_size(len(records), settings)), settings)
+    except InputError:
+        return None
+    model.clock["gap"], model.clock["ticks"] = model.clock["gap"] * controls.partitions, 0
+    return model if is_full or is_telling(model) else None
+
+
 def renewal(context: Context, accepted: list[str]) -> Job:
     """Learn from all records so far, less the values in incidents that are still open.
 
     An incident that fills most of its entity's records, or is `accepted`, is learned and ends.
     """
     scorer, history, settings = context.scorer, context.history, context.controls.settings
-    history.redact()
-    records = joined([*(block.records for block in history.blocks), *history.parts])
-    filling = scorer.entries["incident"][: history.filled]
-    newest = np.concatenate([*(block.incidents for block in history.blocks), filling])
+    kept = history.everything(scorer.entries["incident"])
+    records = kept.records
     names, entities = number_entities(records, settings.key)
     slots = np.array([scorer.entities.slots.get(name, -1) for name in names])[entities]
     is_faulty, ended = np.zeros((len(records), len(scorer.tally)), bool), []
     for number, known in context.incidents.open.items():
         is_own = slots == known.entity
-        rows = is_own & (newest >= number)
+        rows = is_own & (kept.incidents >= number)
         if 2 * rows.sum() > is_own.sum() or known.cause in accepted:
             ended.append(number)
         else:

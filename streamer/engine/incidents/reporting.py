@@ -99,6 +99,7 @@ class OpenIncident:
     ignored: list[str] = field(default_factory=list)  # fields whose departure did not matter
     is_muted: bool = False  # and so not learned
     unmuted: int = 0  # the record count at which it last stopped being so
+    is_followed: bool = False  # its change has lasted in another partition
     standing: Standing | None = None
 
 

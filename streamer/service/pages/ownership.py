@@ -10,7 +10,15 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple
 
-from streamer.connectors.kafka.seam import Admin, Client, Commit, Consumer, Messages, Outgoing
+from streamer.connectors.kafka.seam import (
+    AccessError,
+    Admin,
+    Client,
+    Commit,
+    Consumer,
+    Messages,
+    Outgoing,
+)
 from streamer.connectors.notify.receivers import Receiver
 from streamer.errors import TransportError
 from streamer.events import Event
@@ -23,7 +31,7 @@ from streamer.service.pages.log import entry
 from streamer.service.pages.publisher import Publisher
 from streamer.service.pages.view import PageView
 from streamer.service.settings import ServiceSettings
-from streamer.service.state.commands import CommandLog
+from streamer.service.state.commands import CommandLog, command_message
 from streamer.service.state.documents import Delivered
 from streamer.service.state.ledger import LedgerWriter, Mark
 from streamer.service.state.restore import commit_note
@@ -87,6 +95,7 @@ class Ownership(ExitStack):
             self._view.position = piece.offsets[-1] + 1
             if raised:
                 events = [event for _, event, _ in raised]
+                self._spread(events)
                 self._commit(events)
                 for courier in self.couriers:
                     courier.offer((at, news) for at, _, news in raised if news)
@@ -160,6 +169,17 @@ class Ownership(ExitStack):
         commits = {self._view.partition: Commit(self.position, commit_note(self._view.topic_id))}
         self._parts.publisher.publish(messages, commits, self._parts.member)
         self._committed, self._committed_at = self.position, time.monotonic()
+
+    def _spread(self, events: Sequence[Event]) -> None:
+        """Tell the other partitions of a new baseline. They drop what a successor sends again."""
+        topic = self._parts.service.commands_topic
+        for command in filter(None, map(self.log.pager.command_for, events)):
+            try:
+                message = command_message(topic, command)
+                self._storage.submit(self._sender.send, [message]).result()
+            except TransportError as error:
+                remedy = f". Grant Write on topic {topic}" if isinstance(error, AccessError) else ""
+                log.warning("each partition must relearn %s alone: %s%s", command, error, remedy)
 
     def _tell(self, events: Sequence[Event]) -> None:
         for event in events:

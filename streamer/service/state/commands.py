@@ -80,7 +80,7 @@ class CommandLog:
     def inheritance(self) -> tuple[list[Command], str | None]:
         """What a new detector needs in order to hold what the others hold, and the last id."""
         commands, needed = self._commands, list[Command]()
-        for command in (it for it in commands.values() if it.key is None):
+        for command in (it for it in commands.values() if it.key is None and it.action != "follow"):
             if command.fields:
                 needed += [command] if needed or command.action == "hold" else []
             else:  # a rollback ends in a hold, and a new detector has nothing to roll back

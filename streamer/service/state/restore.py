@@ -60,6 +60,8 @@ class StageFactory(Generic[S]):
     settings: DetectorSettings
     backlog: int = 0  # messages that a new stage reads before it publishes
     model: str | None = None  # checksum of the file that the template came from
+    # Given a topic and its ends: the template for a partition that holds less than a warm-up.
+    pooled: Callable[[str, tuple[int, ...]], bytes | None] = lambda topic, ends: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,15 +158,20 @@ class Restorer:
         return outdated or noted in self._ids_seen or offset > at.end
 
     def _begin(self, at: _Offsets, writer: LedgerWriter, factory: StageFactory[S]) -> Start[S]:
-        stage, earlier = factory.load(factory.template), writer.ledger
-        stage.apply(Configuration(settings=factory.settings, partitions=at.partitions))
+        earlier = writer.ledger
         judged = self._judged_up_to(at, earlier) if at.committed is None else at.committed
-        publish_from = stage.publish_from = max(at.first, min(judged, at.end))
-        position = max(at.first, publish_from - factory.backlog)
+        publish_from = max(at.first, min(judged, at.end))
+        position, pooled = max(at.first, publish_from - factory.backlog), None
+        if not factory.model and publish_from - position < factory.settings.warmup:
+            pooled = self._pooled(at, publish_from, factory)
+        stage = factory.load(pooled or factory.template)
+        stage.apply(Configuration(settings=factory.settings, partitions=at.partitions))
+        stage.publish_from = publish_from
         holds, last = self._commands.inheritance()
         steps = [Step(number=n, offset=publish_from, change=it) for n, it in enumerate(holds)]
         anew = {"topic_id": at.topic_id, "model": factory.model, "last_command": last}
         how = "starting from the model" if factory.model else f"warming up from offset {position}"
+        how += ", with a model of the whole topic meanwhile" if pooled else ""
         about(at.partition).info("%s; alerts begin at offset %d", how, publish_from)
 
         def replaced() -> S | None:
@@ -175,6 +182,14 @@ class Restorer:
         lost = at.committed is not None or earlier.epoch > 1
         mark, changes = Mark(position, 0), {**anew, "steps": steps}
         return Start(at.partition, stage, writer, mark, position, lost, changes, replaced=replaced)
+
+    def _pooled(self, at: _Offsets, publish_from: int, factory: StageFactory[S]) -> bytes | None:
+        """Only at the group's first start. Later on, the backlog of that time may be outdated."""
+        first, number = self._first_starts[at.partition.topic], at.partition.number
+        is_first = same_topic(first.topic_id, at.topic_id) and number < len(first.ends)
+        if is_first and publish_from == first.ends[number] and len(first.ends) > 1:
+            return factory.pooled(at.partition.topic, tuple(first.ends))
+        return None
 
     def _judged_up_to(self, at: _Offsets, ledger: Ledger) -> int:
         """Without a commit. All of a partition that is newer than the first start is judged."""

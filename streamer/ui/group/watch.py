@@ -75,7 +75,7 @@ class GroupWatch(ExitStack):
             self._of_health.wake()
 
     def _command(self, command: Command) -> bool:
-        assert command.action != "mute"
+        assert command.action != "mute" and command.action != "follow"
         client, group, fields = self._client, self._group, command.fields
         steps = send_command(client, group, command.action, fields, ANSWER_SECONDS, command.key)
         made = [it for it in steps.values() if it]
