@@ -12,7 +12,16 @@ from streamer.events import Event, FieldExplanation
 from streamer.settings import DetectorSettings
 from streamer.windows.aggregates import RATE
 from streamer.windows.incidents import Incidents, Raised
-from streamer.windows.steps import ADAPTED, BEGAN, CALM_RUN, LEAST_RATIO, RECOVERED, SERIES, follow
+from streamer.windows.steps import (
+    ADAPTED,
+    BEGAN,
+    CALM_RUN,
+    GROWTH,
+    LEAST_RATIO,
+    RECOVERED,
+    SERIES,
+    follow,
+)
 from streamer.windows.tables import Table, conformed
 
 DAY = 86400.0
@@ -78,7 +87,9 @@ class Shifts:
                 elif signals[index] != BEGAN or not self._is_daily(index, time):
                     found = self._explained(index, float(values[row - 1, 0]))
                     other = about["others"][row - 1].get(found.name)
-                    if about["live"][row - 1] and relevance.matters(found, settings):
+                    if not relevance.matters(found, settings):
+                        self._await_least(index, found, relevance.least_change(found, settings))
+                    elif about["live"][row - 1]:
                         raised += self._tell(index, found, other, self.windows + row, source, time)
         self.windows += len(values)
         self.born = min(self.born, float(about["time"][0]))
@@ -113,6 +124,13 @@ class Shifts:
             self._adopt(index, one["sums"][1] / one["exposures"][1])
             raised += self._end(index, False, source, time)
         return raised
+
+    def _await_least(self, index: int, found: FieldExplanation, least: float) -> None:
+        """Have a step that is too small to tell signal again when it passes the `least` change."""
+        one = self.series[index]
+        level, needed = float(one["level"]), float(one["level"] + one["side"] * least)
+        if abs(found.departure or 0) < least and min(level, needed) > 0:
+            one["size"] = min(one["size"], abs(math.log(needed / level)) - GROWTH)
 
     def _z(self, index: int) -> float:
         return float(np.abs(self.series["scores"][index]).max())

@@ -17,6 +17,7 @@ LEAST_WINDOWS = 48  # that are learned from before a step counts
 DISPERSION_MEMORY = 512  # windows
 SIGMAS = 6.0
 LEAST_RATIO = 1.4  # of a step, either way
+GROWTH = 1.0  # of a step's log ratio, for it to be told again
 LEAST_RUN, CALM_RUN = 2, 8  # windows in a row that begin a step, and that end it
 BEGAN, GREW, RECOVERED, ADAPTED = 1, 2, 3, 4  # signals
 _SCALES = 3  # each averages over four times as many windows as the one before
@@ -139,7 +140,7 @@ def _within_step(one: Struct, value: float, exposure: float, expected: float) ->
         for scale in range(_SCALES):
             one.sums[scale] = one.level * one.exposures[scale]
         return RECOVERED if is_back else ADAPTED
-    if _size(recent, one.level) > one.size + 1 and one.side * one.scores[0] > SIGMAS:
+    if _size(recent, one.level) > one.size + GROWTH and one.side * one.scores[0] > SIGMAS:
         one.run_sum, one.run_exposure = value * exposure, exposure
         one.size = max(_size(recent, one.level), _size(value, one.level))
         return GREW

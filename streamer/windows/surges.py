@@ -57,10 +57,13 @@ class Surges:
         return slots
 
     def count(
-        self, slots: Array, clocks: Floats, start: int, lasting: float
+        self, slots: Array, clocks: Floats, floors: Floats, start: int, lasting: float
     ) -> tuple[int, int, int, int, Burst]:
-        """Up to a signal. Gives the next row, the signal, the surge, and its field and burst."""
-        arrays = (self.counts, self.total, self.open, self.bars, slots, clocks)
+        """Up to a signal. Gives the next row, the signal, the surge, and its field and burst.
+
+        `floors` is (fields, 2): the excess that the user asks for, as events plus a share.
+        """
+        arrays = (self.counts, self.total, self.open, self.bars, floors, slots, clocks)
         return _count(*arrays, start, self.scale, self.learning, lasting)
 
     def end(self, surge: int, is_accepted: bool) -> None:
@@ -85,6 +88,7 @@ def _count(
     totals: Array,
     surges: Array,
     bars: Floats,
+    floors: Floats,
     slots: Array,
     clocks: Floats,
     start: int,
@@ -153,6 +157,7 @@ def _count(
             elif (
                 found < 0 <= free
                 and count >= max(LEAST_COUNT, bars[column])
+                and count - usual >= floors[column, 0] + floors[column, 1] * usual
                 and count * math.log(count / usual) - count + usual >= LEAST_EVIDENCE
             ):
                 surges[free].slot, surges[free].since, surges[free].events = slot, now, own.fast

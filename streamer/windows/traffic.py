@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from streamer.engine.incidents import relevance
 from streamer.events import FieldExplanation
 from streamer.records.batch import Array, Floats, objects
 from streamer.settings import DetectorSettings
@@ -70,13 +71,11 @@ class Traffic:
         slots = self.surges.slots_of(senders, size(events))
         table = self.aggregates.encode(events) | {"slots": slots}
         table |= {name: events[name] for name in ("time", "source", "live", "clock")}
+        floors = np.array([_floor(it, settings) for it in self.aggregates.senders]).reshape(-1, 2)
         records, raised, row = list[Assembled](), list[Raised](), 0
         while row < size(events):
-            start, found = (
-                row,
-                self.surges.count(slots, events["clock"], row, settings.lasting_seconds),
-            )
-            row, signal, surge, detail, burst = found
+            found = self.surges.count(slots, events["clock"], floors, row, settings.lasting_seconds)
+            start, (row, signal, surge, detail, burst) = row, found
             records += self._fold(take(table, slice(start, row)))
             if signal == surges.BEGAN:
                 self.surging[surge] = detail, senders[detail][row - 1]
@@ -245,15 +244,7 @@ class Traffic:
         column, value = self.surging[surge]
         name, (count, usual, seconds) = field_of(self.aggregates.senders[column]), burst
         key, span = value if name == "key" else f"{name}={value}", spelled(round(seconds))
-        found = FieldExplanation(
-            name=f"events per {name}",
-            value=round(count),
-            expected=float(f"{usual:.2g}"),
-            low=0,
-            high=math.ceil(usual + 3 * math.sqrt(usual)),
-            given={},
-            log_contrast=0,
-        )
+        found = _explained(name, count, usual)
         summary = (
             f"{key} has sent {found.value} events within about {span}, expected {found.expected:g}"
         )
@@ -283,6 +274,25 @@ class Traffic:
         return self.incidents.end(
             key, int(event["source"][0]), now, "recovered" if is_over else "rebaselined", summary
         )
+
+
+def _explained(name: str, count: float, usual: float) -> FieldExplanation:
+    return FieldExplanation(
+        name=f"events per {name}",
+        value=round(count),
+        expected=float(f"{usual:.2g}"),
+        low=0,
+        high=math.ceil(usual + 3 * math.sqrt(usual)),
+        given={},
+        log_contrast=0,
+    )
+
+
+def _floor(sender: str, settings: DetectorSettings) -> tuple[float, float]:
+    """What the settings ask of a surge: so many events, plus a share of the usual ones."""
+    floods = [_explained(field_of(sender), 1e18, usual) for usual in (0, 1)]
+    events, with_share = (relevance.least_change(it, settings) for it in floods)
+    return events if relevance.matters(floods[0], settings) else math.inf, with_share - events
 
 
 def _is_described(events: Table) -> Array:

@@ -41,6 +41,32 @@ def test_direction_applies_to_traffic():
     )
 
 
+@pytest.mark.parametrize(
+    ("least", "begins"), [("50%", 400), ("150%", 500), ("60", 500), ("900%", 0)]
+)
+def test_a_step_pages_when_it_passes_its_least_change(least, begins):
+    def pace(at):
+        return during(400, 600, 1, 0.5)(at) * during(500, 600, 1.6, 1)(at)
+
+    pages = opened(events_of(orders(700, rate=80, pace=pace), min_change={"rate": least}))
+    assert [second(it) // 50 * 50 for it in pages] == [begins] * bool(begins)
+
+
+@pytest.mark.parametrize(
+    ("rules", "least"),
+    [
+        ({"direction": {"*": "down"}}, None),
+        ({"min_change": {"events per *": "9000", "rate": "9000", "shop=*": "100"}}, None),
+        ({"min_change": {"events per shop": "100"}}, 100),
+    ],
+)
+def test_the_same_rules_apply_to_surges(rules, least):
+    flood = [it | {"shop": "s9"} for it in orders(100, rate=80, first=400, seed=1)]
+    pages = opened(events_of(merged(orders(600), flood), **rules))
+    surges = [it.fields[0].departure for it in pages if it.key]
+    assert [least <= it < 1.5 * least for it in surges] == [True] * bool(least)
+
+
 def test_numbers_that_all_grow_a_little_page():
     events = orders(900)
     for event in events:
