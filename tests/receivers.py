@@ -1,11 +1,14 @@
-"""Receivers for tests, on loopback: a real Alertmanager, and a web server that notes its posts."""
+"""Receivers for tests, on loopback: a real Alertmanager, a web server and a mail server."""
 
+import email.policy
 import json
+import ssl
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 from threading import Thread
 
 from tests.broker import free_port
@@ -18,8 +21,16 @@ PROGRAM = "prometheus-alertmanager"
 class Inbox(ThreadingHTTPServer):
     """It answers with `status`, and keeps the JSON of the posts that it accepts."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        """With `tls`, a folder, it speaks HTTPS under a `cert.pem` that it makes there."""
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem"
+            command += " -subj /CN=inbox -addext subjectAltName=IP:127.0.0.1"
+            subprocess.run(command.split(), cwd=tls, check=True, capture_output=True)
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tls / "cert.pem", tls / "key.pem")
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.status, self.posts, self.tries = 200, [], 0
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}"
@@ -28,6 +39,28 @@ class Inbox(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class Mailbox(ThreadingTCPServer):
+    """Speaks as much SMTP as a sender needs, and keeps the mails."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _MailHandler)
+        self.mails, self.address = [], f"127.0.0.1:{self.server_address[1]}"
+        Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    __exit__ = Inbox.__exit__
+
+
+class _MailHandler(StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            if line.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                text = b"".join(iter(self.rfile.readline, b".\r\n"))
+                self.server.mails.append(email.message_from_bytes(text, policy=email.policy.SMTP))
+            self.wfile.write(b"250 ok\r\n")
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -19,11 +19,12 @@ from streamer.service.pages import courier
 from streamer.service.pages.log import PageLog
 from tests.broker import free_port
 from tests.pages.incidents import Incident
-from tests.receivers import PROGRAM, Inbox, alertmanager, firing
+from tests.receivers import PROGRAM, Inbox, Mailbox, alertmanager, firing
 from tests.service.cluster import wait_for
 
 TOKEN = "s3cr3tT0ken"
 LOUD = "<!channel> @all [click](http://example.test) <b>*now*</b> `x`"
+ACTING = r"<!|@all|\]\(|http://example|<b>|\*now|`x"
 
 
 @pytest.fixture
@@ -84,7 +85,32 @@ def test_record_text_stays_text(inbox, address):
     deliver(news_of(pump.opens(0, LOUD), pump.ends(60)), notify=notify)
     said = json.dumps(inbox.posts, ensure_ascii=False)
     assert len(inbox.posts) == 2 and "channel" in said
-    assert not re.search(r"<!|@all|\]\(|http://example|<b>|\*now|`x", said)
+    assert not re.search(ACTING, said)
+
+
+def test_teams_gets_a_card_that_mentions_nobody(inbox, tmp_path, monkeypatch, need):
+    need("openssl")
+    pump, text = Incident(LOUD, LOUD), f"<at>ann@example.test</at> {LOUD}"
+    with Inbox(tls=tmp_path) as teams:
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "cert.pem"))
+        address = f"workflows://{teams.address}/flow/{TOKEN}"
+        deliver(news_of(pump.opens(0, text), pump.ends(60)), notify=address)
+    cards = [it["attachments"][0]["content"] for it in teams.posts]
+    assert [card["body"][0]["text"].split(":")[0] for card in cards] == ["Warning", "Resolved"]
+    assert not any("entities" in card["msteams"] for card in cards)
+    said = json.dumps([card["body"] for card in cards], ensure_ascii=False).replace("\\", "")
+    assert "ann@example.test" in said and not re.search(f"<at>|{ACTING}", said)
+
+
+def test_mail_has_no_markup_and_no_header_of_a_record(inbox):
+    pump = Incident("pump\r\nBcc: all@example.test", LOUD)
+    with Mailbox() as box:
+        address = f"mailto://{box.address}?from=streamer@example.test&to=ann@example.test"
+        deliver(news_of(pump.opens(0, LOUD), pump.ends(60)), notify=address)
+    assert [it["Subject"].split(":")[0] for it in box.mails] == ["Warning", "Resolved"]
+    assert [(it["To"], it["Bcc"]) for it in box.mails] == [("ann@example.test", None)] * 2
+    parts = [it.get_content() for it in box.mails[0].walk() if not it.is_multipart()]
+    assert parts and all("channel" in it and not re.search(ACTING, it) for it in parts)
 
 
 @settings(derandomize=True)
