@@ -22,15 +22,19 @@ from river import anomaly, preprocessing
 
 from streamer.connectors.kafka.seam import Outgoing, Partition
 from streamer.service.state.ledger import current_ledgers
+from tests.benchmarks.windows import peer_of_events, peer_of_metrics
 from tests.broker import Broker
 from tests.service.cluster import CLIENTS, Cluster, wait_for
 from tests.service.workers import Group
+from tests.windows.topics import encoded, metrics, orders
 
 STREAMS = ["omi-1", "machine-1-6"]  # 19 and 38 fields
 NORMAL_ROWS = 5000  # each stream begins with as many that are free of anomalies
 LEAD_IN = 10_000  # records that a partition has seen before anything is measured
+PEER_MESSAGES = 90_000
 START_MS = 1_700_000_000_000
-DEFAULTS = ["--from-beginning", "--warmup=2000", "--kafka-options=session.timeout.ms=120000"]
+DEFAULTS = ["--from-beginning", "--warmup=2000", "--silence=30s"]
+DEFAULTS += ["--kafka-options=session.timeout.ms=120000"]
 
 
 def load(folder, name, steady):
@@ -95,19 +99,23 @@ def work_off(group, workers, values, count):
     return time.monotonic() - began, sum(map(cpu_seconds, workers)) - cpu
 
 
+def consumed(cluster, topic, count):
+    with KafkaConsumer(bootstrap_servers=cluster.address, auto_offset_reset="earliest") as consumer:
+        consumer.assign([TopicPartition(topic, 0)])
+        yield from (message.value for message in islice(consumer, count))
+
+
 def river_rate(cluster, values, count=60_000):
     """The usual hand-written loop: kafka-python, `json.loads`, and half-space trees."""
     topic = cluster.topic()
     fill(cluster, topic, values, count + 1000)
     model = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
-    with KafkaConsumer(bootstrap_servers=cluster.address, auto_offset_reset="earliest") as consumer:
-        consumer.assign([TopicPartition(topic, 0)])
-        for number, message in enumerate(islice(consumer, count + 1000)):
-            if number == 1000:
-                began = time.process_time()
-            record = json.loads(message.value)
-            model.score_one(record)
-            model.learn_one(record)
+    for number, value in enumerate(consumed(cluster, topic, count + 1000)):
+        if number == 1000:
+            began = time.process_time()
+        record = json.loads(value)
+        model.score_one(record)
+        model.learn_one(record)
     return count / (time.process_time() - began)
 
 
@@ -128,6 +136,31 @@ def throughput(cluster, folder, count=300_000):
                 print(
                     f"  {client}, {kind}: {rate:,.0f}, {rate / river:.1f}x, {relearns:.0f} relearns"
                 )
+
+
+def shapes(cluster, _, count=600_000):
+    """Single metrics and raw events from their first message, on one partition."""
+    topics = {
+        "single metrics": (metrics(ticks=count // 90, devices=30), peer_of_metrics),
+        "raw events": (orders(count / 40), peer_of_events),
+    }
+    for name, (messages, peer) in topics.items():
+        values, topic = list(map(encoded, messages)), cluster.topic()
+        fill(cluster, topic, values, PEER_MESSAGES)
+        began = time.process_time()
+        peer(consumed(cluster, topic, PEER_MESSAGES))
+        theirs = PEER_MESSAGES / (time.process_time() - began)
+        print(f"{name}: the loop {theirs:,.0f} messages per CPU-second")
+        for client in CLIENTS:
+            with Group(cluster) as group:
+                (worker,) = started(group, client, values, lead_in=0)
+                cpu = cpu_seconds(worker)
+                work_off(group, [worker], values, len(values))
+                time.sleep(3)  # for the last rows to be let out
+                wait_for(group.windowed())
+                rate = len(values) / (cpu_seconds(worker) - cpu)
+                peak = f"peak {peak_megabytes(worker):.0f} MB"
+            print(f"  {client}: {rate:,.0f}, {rate / theirs:.1f}x, {peak}", flush=True)
 
 
 def _receive(cluster, topic, stop):
@@ -242,7 +275,9 @@ def _scored(worker):
 
 
 def main():
-    parts = {part.__name__: part for part in (throughput, latency, footprint, scaling, shutdown)}
+    parts = {
+        part.__name__: part for part in (throughput, shapes, latency, footprint, scaling, shutdown)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("streams", type=Path, help="the folder that holds servers/")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
