@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 import kafka
@@ -71,6 +72,9 @@ class KafkaPythonClient:
         return _Transactor(self._connect(kafka.KafkaProducer, **PRODUCING, **options))
 
     def member(self, group: str, instance_id: str | None) -> "_Consumer":
+        from streamer.connectors.kafka import record_batches  # which loads numba
+
+        record_batches.prepare()
         assignor = CooperativeStickyAssignor()
         consumer = self._connect(
             kafka.KafkaConsumer,
@@ -286,6 +290,7 @@ class _Transactor(_Producer):
 class _Consumer(kafka.ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: Any, assignor: Any = None) -> None:
         repairs.bound_polls(consumer, lambda: self._share)
+        repairs.read_in_pieces(consumer)
         self._share = seam.POLL_BYTES
         self._consumer = consumer
         self._assignor = assignor
@@ -387,6 +392,14 @@ def _offsets(commits: Mapping[Partition, Commit]) -> dict[Any, Any]:
 
 
 def _columns(rows: Sequence[Any]) -> Messages:
+    pieces: list[Messages] = []
+    for is_piece, run in groupby(rows, lambda row: isinstance(row.value, Messages)):
+        alike = list(run)
+        pieces += [row.value for row in alike] if is_piece else [_of_records(alike)]
+    return seam.joined(pieces)
+
+
+def _of_records(rows: Sequence[Any]) -> Messages:
     return Messages(
         [row.offset for row in rows],
         [row.timestamp for row in rows],

@@ -1,15 +1,17 @@
 """Repairs of kafka-python 3.0: all our uses of its private parts. The contract tests cover each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import ceil
 from typing import Any
 
 from kafka import KafkaProducer, errors
-from kafka.record.default_records import DefaultRecordBatch
+from kafka.consumer.fetcher import Fetcher
+from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 
 from streamer.connectors.kafka.seam import DELIVERY_SECONDS, POLL_BYTES, STEP_MESSAGES
 
 TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+LARGE_BATCH = 12  # records; the library is quicker with fewer
 _read_strictly = DefaultRecordBatch._read_msg
 
 
@@ -97,6 +99,52 @@ def bound_polls(consumer: Any, share: Callable[[], int]) -> None:
         return max(count, (part.bytes_read - before) / POLL_BYTES * most_messages)
 
     fetcher._append = append_some
+
+
+def read_in_pieces(consumer: Any) -> None:
+    """Have a poll give a large batch as a few records, each with `Messages` for its value.
+
+    The library still checks each batch, passes over aborted ones and keeps the position.
+    """
+
+    class PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+        def _unpack_records(self, partition: Any, records: Any, *rest: Any) -> Any:
+            return super()._unpack_records(partition, _Batches(records, self.fetch_offset), *rest)
+
+    consumer._fetcher.PartitionRecords = PartitionRecords
+
+
+class _Batches:
+    def __init__(self, records: Any, start: int) -> None:
+        self._records, self._start = records, start
+
+    def next_batch(self) -> Any:
+        batch = self._records.next_batch()
+        if isinstance(batch, DefaultRecordBatch) and batch.records_count >= LARGE_BATCH:
+            return _LargeBatch(batch, self._start)
+        return batch
+
+
+class _LargeBatch:
+    def __init__(self, batch: Any, start: int) -> None:
+        self._batch, self._start = batch, start
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        from streamer.connectors.kafka.record_batches import pieces  # which loads numba
+
+        batch = iter(self._batch)  # decompresses it
+        data, batch._buffer = bytes(memoryview(batch._buffer)[batch._pos :]), b""
+        is_one_time = batch.timestamp_type == batch.LOG_APPEND_TIME
+        time = batch.max_timestamp if is_one_time else batch.first_timestamp
+        given = (batch.records_count, batch.base_offset, time, is_one_time, self._start)
+        try:
+            for messages, size in pieces(data, *given):
+                yield DefaultRecord(size, messages.offsets[-1], time, 0, None, messages, [])
+        except ValueError as error:
+            raise errors.CorruptRecordError(str(error)) from error
 
 
 def keep_joining(consumer: Any) -> None:

@@ -1,8 +1,10 @@
 """What streamer asks of a Kafka client library. Any call may raise `TransportError`."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import accumulate, chain
 from typing import Literal, NamedTuple, Protocol
 
 from streamer.connectors.kafka.settings import KafkaSettings
@@ -109,6 +111,22 @@ class Messages:
         )
 
 
+def joined(pieces: Sequence[Messages]) -> Messages:
+    starts, finders = [0, *accumulate(map(len, pieces))], [it.headers for it in pieces]
+
+    def headers(index: int) -> Headers | None:
+        piece = bisect_right(starts, index) - 1
+        return finders[piece](index - starts[piece])
+
+    return Messages(
+        [*chain.from_iterable(it.offsets for it in pieces)],
+        [*chain.from_iterable(it.timestamps_ms for it in pieces)],
+        [*chain.from_iterable(it.keys for it in pieces)],
+        [*chain.from_iterable(it.values for it in pieces)],
+        headers,
+    )
+
+
 class Admin(Protocol):
     """Questions about topics. Threads may share one."""
 
@@ -155,7 +173,8 @@ class Consumer(Protocol):
     def poll(self, seconds: float) -> dict[Partition, Messages]:
         """Return as soon as there is a message. Rides out a broker's absence.
 
-        Stops within `STEP_MESSAGES` of `POLL_BYTES` and of `share_bytes`, after decompression.
+        Stops within `STEP_MESSAGES` (or about 512 KiB) of `POLL_BYTES` and of `share_bytes`, after
+        decompression.
         """
 
     def position(self, partition: Partition) -> int:

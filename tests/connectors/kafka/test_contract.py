@@ -21,6 +21,7 @@ from streamer.connectors.kafka.seam import (
     Outgoing,
     Partition,
     TooLargeError,
+    joined,
 )
 from streamer.connectors.kafka.settings import KafkaSettings
 from streamer.connectors.kafka.topics import read_messages
@@ -96,6 +97,27 @@ def test_messages_come_back_as_they_were_sent(cluster):
         (b"b", None, {}),
         (None, b"", {}),
     ]
+
+
+@pytest.mark.parametrize("stamps", ["CreateTime", "LogAppendTime"])
+def test_large_and_small_batches_are_read_alike_from_any_offset(cluster, stamps):
+    topic = cluster.topic(config={"message.timestamp.type": stamps})
+    sent = [
+        Outgoing(topic, [None, b"", b"k"][n % 3], bytes(n), [("n", b"%d" % n)] * (n % 2), 0, 9 + n)
+        for n in range(600)
+    ]
+    for batch in (sent[:3], sent[3:590], sent[590:]):
+        cluster.sender.send(batch)
+    for start in (0, 400, 589, 595):
+        read = joined(list(read_messages(cluster.reader, Partition(topic, 0), start, 600)))
+        found = zip(read.offsets, read.keys, read.values, strict=True)
+        assert [(*it, read.headers(at) or []) for at, it in enumerate(found)] == [
+            (n, it.key, it.value, it.headers) for n, it in enumerate(sent) if n >= start
+        ]
+        if stamps == "CreateTime":
+            assert read.timestamps_ms == [it.timestamp_ms for it in sent[start:]]
+        else:
+            assert read.timestamps_ms == pytest.approx([time.time() * 1000] * len(read), abs=1e5)
 
 
 def test_a_header_name_that_is_not_utf8_stops_nothing(cluster):
