@@ -48,7 +48,8 @@ groups:
 
       - alert: StreamerSnapshotStale
         # A quiet partition has nothing new to save, however old its snapshot is.
-        expr: max by (topic) (streamer_snapshot_age_seconds * sgn(streamer_unsaved_messages)) > 600
+        # One with a large state and few new messages saves every half hour.
+        expr: max by (topic) (streamer_snapshot_age_seconds * sgn(streamer_unsaved_messages)) > 2100
         for: 5m
         labels: {severity: warning}
         annotations:

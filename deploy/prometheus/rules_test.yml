@@ -81,13 +81,14 @@ tests:
   - name: an old snapshot matters only if there is something to save
     interval: 1m
     input_series:
-      - {series: 'streamer_snapshot_age_seconds{topic="good"}', values: 0+60x20}
-      - {series: 'streamer_unsaved_messages{topic="good"}', values: 0x20}
-      - {series: 'streamer_snapshot_age_seconds{topic="bad"}', values: 0+60x20}
-      - {series: 'streamer_unsaved_messages{topic="bad"}', values: 0+9x20}
+      - {series: 'streamer_snapshot_age_seconds{topic="good"}', values: 0+60x45}
+      - {series: 'streamer_unsaved_messages{topic="good"}', values: 0x45}
+      - {series: 'streamer_snapshot_age_seconds{topic="bad"}', values: 0+60x45}
+      - {series: 'streamer_unsaved_messages{topic="bad"}', values: 0+9x45}
     alert_rule_test:
+      - {alertname: StreamerSnapshotStale, eval_time: 36m, exp_alerts: []}
       - alertname: StreamerSnapshotStale
-        eval_time: 20m
+        eval_time: 45m
         exp_alerts:
           - exp_labels: {severity: warning, topic: bad}
             exp_annotations:

@@ -25,6 +25,8 @@ SNAPSHOT_MESSAGES = 250_000  # bounds the replay of a busy partition
 SERIALIZE_SECONDS = 0.03  # per commit, so that many due snapshots do not stall the loop
 SAVING_BYTES = 32 << 20  # of snapshots that wait to be written
 LISTING_SECONDS = 5  # between snapshots that are taken because the open incidents changed
+# A larger snapshot waits until as many bytes have been received since the last, but only so long.
+SMALL_BYTES, LONGEST_SECONDS = 1 << 20, 1800
 FAILING_SECONDS = 60  # rebalances make commits fail for less than this
 
 
@@ -37,6 +39,7 @@ class Progress:
     committed: int = -1
     saving: tuple[Mark, Future[None]] | None = None
     saving_bytes: int = 0
+    worth_at: int = 0  # the bytes that its intake must have received, for another to be worth it
     tried_at: float = field(default_factory=time.monotonic)
     problem: str | None = None
 
@@ -111,9 +114,10 @@ class Committer:
     def _due(self, task: Task, done: Progress) -> bool:
         waited = time.monotonic() - done.tried_at
         unlisted = task.mark.open_incidents != done.saved.open_incidents
+        is_time = waited >= self._snapshot_seconds or (waited >= LISTING_SECONDS and unlisted)
+        is_worth_it = task.intake.received_bytes >= done.worth_at or waited >= LONGEST_SECONDS
         return (
-            waited >= self._snapshot_seconds
-            or (waited >= LISTING_SECONDS and unlisted)
+            (is_time and is_worth_it)
             or task.position - done.saved.offset >= SNAPSHOT_MESSAGES
             or task.steps_made > done.saved.steps
         )
@@ -143,6 +147,7 @@ class Committer:
                 mark, data = checkpoint.snapshots[task]
                 job = self._storage.submit(task.writer.save, data, mark, dict(task.refusals))
                 done.saving, done.saving_bytes = (mark, job), len(data)
+                done.worth_at = task.intake.received_bytes + len(data) - SMALL_BYTES
 
     def _collect_saves(self) -> None:
         for task, done in self.progress.items():
@@ -155,6 +160,7 @@ class Committer:
     def _end_save(self, task: Task, error: BaseException | None) -> None:
         done = self.progress[task]
         done.saving, done.saving_bytes, done.tried_at = None, 0, time.monotonic()
+        done.worth_at *= not error
         done.problem = f"no snapshot is saved: {explain(error)}" if error else None
         task.meter.count("snapshots_total", "failed" if error else "saved")
         if done.problem:

@@ -45,6 +45,7 @@ class Intake:
         self.position = self.received_to = start.mark.offset  # all below `position` is processed
         self.batch: Batch | None = None  # decoded, and not yet processed
         self.held_bytes = 0  # of the messages that were received since it was last drained
+        self.received_bytes = 0
         self.retry_at = 0.0  # when to fetch again from `received_to`, after an outage
         self._partition, self._counted = start.partition, start.counted
         self._publish_from, self._decode = start.publish_from, decode
@@ -78,8 +79,9 @@ class Intake:
         parts = (messages.between(0, cut), messages.between(cut, len(messages)))
         self._messages.extend(filter(None, parts))
         self.received_to = messages.offsets[-1] + 1
-        self.held_bytes += MESSAGE_OVERHEAD * len(messages)
-        self.held_bytes += sum(map(len, filter(None, [*messages.keys, *messages.values])))
+        size = MESSAGE_OVERHEAD * len(messages)
+        size += sum(map(len, filter(None, [*messages.keys, *messages.values])))
+        self.held_bytes, self.received_bytes = self.held_bytes + size, self.received_bytes + size
 
     def pass_over(self, offset: int) -> None:
         """There is no message below this offset: only transaction markers and aborted ones."""

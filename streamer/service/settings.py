@@ -89,7 +89,9 @@ class ServiceSettings(GroupSettings):
     instance_id: TopicName | None = Field(
         None, description="A lasting name of this worker, so that a restart causes no rebalance."
     )
-    snapshot_seconds: float = Field(30, gt=0, description="Time between a partition's snapshots.")
+    snapshot_seconds: float = Field(
+        30, gt=0, description="Time between a partition's snapshots. Large ones may wait longer."
+    )
     metrics_host: str = Field(
         "127.0.0.1", description="Address that /metrics, /healthz and /readyz listen on."
     )

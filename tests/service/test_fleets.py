@@ -1,5 +1,8 @@
 """A fleet that is spread over partitions starts, and changes its baseline, as one."""
 
+import time
+
+from streamer.service import commit
 from tests.service.fleets import fleet, send
 from tests.service.workers import Group
 from tests.windows.topics import encoded, metrics
@@ -65,3 +68,19 @@ def test_a_quiet_partition_takes_a_new_baseline_when_the_busy_one_does(group):
         types = [it["type"] for it in uneven.pages()]
         assert types.count("baseline_changed") == 1
         assert types.count("opened") == types.count("closed")
+
+
+def test_a_large_state_is_saved_only_once_as_much_has_come(group, monkeypatch):
+    monkeypatch.setattr(commit, "SMALL_BYTES", 0)
+    group.names = group.names.model_copy(update={"snapshot_seconds": 0.05})
+    with group.worker(key="device") as worker:
+        send(group, fleet(3000, 1), lambda _: 0)
+        worker.until(lambda: group.caught_up() and worker.metric("snapshots_total"))
+        time.sleep(1)  # for one that is under way
+        saved = worker.metric("snapshots_total", outcome="saved")
+        for minute in range(1, 6):
+            send(group, fleet(2, 1, minute), lambda _: 0)
+            worker.until(group.caught_up)
+        assert worker.metric("snapshots_total", outcome="saved") == saved
+        send(group, fleet(3000, 1, 6), lambda _: 0)
+        worker.until(lambda: worker.metric("snapshots_total", outcome="saved") > saved)
