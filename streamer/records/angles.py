@@ -67,16 +67,18 @@ def _fits(values: Floats, period: float) -> bool:
 def _period(name: str, values: Floats, entities: Array, known: Angle | None) -> float | None:
     if known and _fits(values, known.period):
         return known.period
-    if not _fits(values, _PERIODS[-1]):
+    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    if not _fits(ends, _PERIODS[-1]):
         return None
-    is_present = ~np.isnan(values)
-    values, is_whole = values[is_present], (values == np.round(values))[is_present].all()
-    period = next(it for it in _PERIODS[int(is_whole) :] if _fits(values, it))
+    is_present, width = ~np.isnan(values), ends[1] - ends[0]
+    values = values[is_present]
+    is_whole = (values == np.rint(values)).all()
+    period = next(it for it in _PERIODS[int(is_whole) :] if _fits(ends, it))
     if hints(name).angle:
         # Small numbers may be radians, or a few degrees, which need no circle.
-        is_radians = np.ptp(values) > 0.9 * period or "rad" in name.lower()
+        is_radians = width > 0.9 * period or "rad" in name.lower()
         return period if period == _PERIODS[-1] or is_radians else None
-    if np.ptp(values) < 0.97 * period:
+    if width < 0.97 * period:
         return None
     # A circle is left at one end for the other, and the step is then as small as any.
     sizes = np.abs(Steps.of(values, entities[is_present]).sizes)

@@ -13,6 +13,7 @@ from streamer.records.batch import Array, Cell, Column
 from streamer.records.names import hints
 from streamer.records.roles import MAX_CATEGORIES, keeps_changing
 from streamer.records.secrets import digest, is_digest
+from streamer.records.sorting import runs
 from streamer.records.spec import ANY_ERROR, NO_ERROR, FieldSpec
 from streamer.settings import Role
 
@@ -29,7 +30,8 @@ def present_labels(column: Column) -> tuple[list[Cell], int]:
 
 
 def longest_gap(present: Array) -> int:
-    return int(np.diff(np.flatnonzero(present), prepend=-1, append=len(present)).max() - 1)
+    starts, lengths = runs(present)
+    return int(lengths[~present[starts]].max(initial=0))
 
 
 def with_categories(spec: FieldSpec, labels: list[Cell], earlier: FieldSpec | None) -> FieldSpec:

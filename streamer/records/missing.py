@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -78,6 +79,7 @@ def _is_among(cell: Cell, codes: Collection[float | str]) -> bool:
     return cells.number(cell) in codes
 
 
+@lru_cache(maxsize=1024)
 def looks_like_code(value: float) -> bool:
     """Whether it is a number that people pick to mean none. A 0 or a 100 is a reading.
 
@@ -99,7 +101,8 @@ def extent_of(values: Floats) -> tuple[float, float] | None:
     """The range of finite values, less the half percent at each end."""
     if not len(values):
         return None
-    low, high = np.quantile(values, [0.005, 0.995], method="nearest").tolist()
+    ordered = np.sort(values)
+    low, high = (ordered[round(level * (len(values) - 1))].item() for level in (0.005, 0.995))
     return low, high
 
 
@@ -107,7 +110,7 @@ def find_codes(
     values: Floats, extent: tuple[float, float] | None = None, repeats: int = REPEATS
 ) -> list[float]:
     """The repeated codes among finite values that lie far from the others, and from this range."""
-    if not len(values) or not any(map(looks_like_code, (values.min(), values.max()))):
+    if not len(values) or not any(map(looks_like_code, (values.min().item(), values.max().item()))):
         return []
     distinct, counts = np.unique(values, return_counts=True)
     ends = np.unique(np.r_[distinct[:_MOST_CODES], distinct[-_MOST_CODES:]]).tolist()

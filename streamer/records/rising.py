@@ -29,7 +29,7 @@ class Steps(NamedTuple):
     def of(cls, values: Floats, entities: Array | None = None) -> "Steps":
         """Within each entity, or else along the stream."""
         if entities is None:
-            return cls(values[:-1], np.diff(values))
+            return cls(values[:-1], values[1:] - values[:-1])
         order = np.argsort(entities, kind="stable")
         is_own = np.diff(entities[order]) == 0
         return cls(values[order][:-1][is_own], np.diff(values[order])[is_own])
@@ -58,7 +58,7 @@ def rising_role(
     name: str, values: Floats, entities: Array, earlier: FieldSpec | None
 ) -> FieldSpec | None:
     """The role of numbers that run one way, along the stream or within each entity."""
-    hint, is_whole = hints(name), bool((values == np.round(values)).all())
+    hint, is_whole = hints(name), bool((values == np.rint(values)).all())
     is_lone = entities.min() == entities.max()
     own = Steps.of(values, None if is_lone else entities)
     for steps in [own] if is_lone else [Steps.of(values), own]:

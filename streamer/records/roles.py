@@ -14,6 +14,7 @@ from streamer.records import values as cells
 from streamer.records.batch import Array, Cell, Column, Floats
 from streamer.records.names import hints
 from streamer.records.rising import order_agreement, rising_role
+from streamer.records.sorting import counted, median
 from streamer.records.spec import FieldSpec
 from streamer.records.values import LARGEST
 from streamer.settings import Role
@@ -41,7 +42,7 @@ def infer_role(
 
     if column.dtype != object:
         usable = np.abs(column) < LARGEST
-        return _too_few(name, int(usable.sum())) or of_numbers(usable)
+        return _too_few(name, int(np.count_nonzero(usable))) or of_numbers(usable)
     labels = cells.labels(column)
     counts: Counter[Cell] = Counter(labels.tolist())
     del counts[None]
@@ -110,10 +111,10 @@ def _too_few(name: str, count: int) -> FieldSpec | None:
 def _number_role(
     name: str, values: Floats, entities: Array, local: Floats, earlier: FieldSpec | None
 ) -> FieldSpec:
-    hint, (distinct, counts) = hints(name), np.unique(values, return_counts=True)
-    if reason := _time_reason(name, values, local):
+    hint, (distinct, counts) = hints(name), counted(values)
+    if distinct[-1] > _PLAUSIBLE_YEARS[0] and (reason := _time_reason(name, values, local)):
         return FieldSpec(name, Role.TIMESTAMP, reason)
-    is_whole = bool((distinct == np.round(distinct)).all())
+    is_whole = bool((distinct == np.rint(distinct)).all())
     if is_whole and clocks.is_day_flag(name) and np.isfinite(local).any():
         return FieldSpec(name, Role.IDENTIFIER, "restates the clock")
     if is_whole and clocks.restates_clock(name, values, entities, local):
@@ -125,7 +126,7 @@ def _number_role(
         return FieldSpec(name, Role.CONSTANT, _ONE_VALUE)
     if not is_whole:
         return FieldSpec(name, Role.MEASUREMENT, "numbers")
-    if np.median(np.abs(values)) > 1e15 and values.std() > 0.2 * abs(values.mean()):
+    if median(np.abs(values)) > 1e15 and values.std() > 0.2 * abs(values.mean()):
         return FieldSpec(name, Role.IDENTIFIER, "huge whole numbers with no typical size")
     if hint.id or hint.code:
         role, reason = label_role(Counter(values.tolist()))

@@ -35,7 +35,7 @@ from streamer.engine.jit.lanes import (
 )
 from streamer.engine.model import departures
 from streamer.engine.structure.regression import RegressionTest, expand
-from streamer.engine.views import gaussians, mixture
+from streamer.engine.views import em, gaussians, mixture
 from streamer.engine.views.gaussians import COMPONENTS, SLOTS
 from streamer.engine.views.protocol import residuals
 from streamer.records.times import in_zone
@@ -73,7 +73,7 @@ def fitted(seed):
     points = network(600, WIDTH, seed).astype(np.float32)
     blank = np.zeros(1, mixture.PARAMETERS)
     blank["floor"] = FLOOR
-    return gaussians.fit(blank, spread_out(COLUMNS), points, np.ones(len(points))), points
+    return em.fit(blank, spread_out(COLUMNS), points, np.ones(len(points))), points
 
 
 def symmetric(pairs):

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamer.engine import tuning
 from streamer.engine.jit import Array, Floats, Struct, kernel, step
+from streamer.records.sorting import quantile
 
 BINS = 256
 _LOWEST, _PER_UNIT = -3.0, 28.0  # bins are even in asinh((score - centre) / spread)
@@ -82,16 +83,18 @@ def bin_edges(tables: Array) -> Floats:
 
 def calibrate(scores: Floats, run: float) -> tuple[Array, Array]:
     """A table for held-out `scores`, and which rare few of them it leaves out as gross."""
-    tables = np.zeros(1, CALIBRATION)
-    low, centre, high = np.quantile(scores, [0.1, 0.5, 0.9])
-    tables["centre"], tables["spread"], tables["run"] = centre, max((high - low) / 2, 1.0), run
-    tables["edges"] = edges = bin_edges(tables)[0]
+    tables, ordered = np.zeros(1, CALIBRATION), np.sort(scores).astype(np.float64)
+    table, levels = tables[0], (0.1, 0.5, 0.9, 1 - tuning.OUTLIER_SHARE)
+    low, centre, high, limit = (quantile(ordered, level) for level in levels)
+    table["centre"], table["spread"], table["run"] = centre, max((high - low) / 2, 1.0), run
+    table["edges"] = bin_edges(tables)[0]
+    below, admitted = ordered.searchsorted(table["edges"]), 0
+    below[0], below[-1] = 0, len(ordered)  # the outer bins take all that lies beyond them
     # From the bulk outward, admit what the tail so far makes plausible, until there is a gap.
-    limit, admitted = np.quantile(scores, 1 - tuning.OUTLIER_SHARE), 0
-    while (scores <= limit).sum() > admitted:
-        inside = np.clip(scores[scores <= limit], edges[0], edges[-1])
-        tables["counts"], admitted = np.histogram(inside, edges)[0], len(inside)
+    while (plausible := int(ordered.searchsorted(limit, "right"))) > admitted:
+        inside, admitted = np.minimum(below, plausible), plausible
+        table["counts"] = inside[1:] - inside[:-1]
         recalibrate(tables, np.inf)
-        reach = (tuning.GROSS - tables["tail_surprise"][0]) * tables["tail_scale"][0]
-        limit = max(limit, tables["tail_start"][0] + reach)
-    return tables, scores > limit
+        reach = (tuning.GROSS - table["tail_surprise"]) * table["tail_scale"]
+        limit = max(limit, table["tail_start"] + reach)
+    return tables, scores > np.float64(limit)

@@ -7,12 +7,17 @@ from streamer.engine.features.robust import filled, means, normalised, quantiles
 from streamer.engine.jit import Array, Floats
 
 
-def by_entity(values: Floats, entities: Array) -> tuple[Floats, Floats]:
+def by_entity(values: Floats, entities: Array) -> tuple[Array, Floats]:
     """(entities, fields) counts and means."""
+    missing = np.isnan(values)
+    if not entities.any():
+        return (len(values) - missing.sum(axis=0))[None], means(values)[None]
     shape = (entities.max() + 1, values.shape[1])
-    counts, sums = np.zeros(shape), np.zeros(shape)
-    np.add.at(counts, entities, ~np.isnan(values))
-    np.add.at(sums, entities, np.nan_to_num(values))
+    cells = (entities[:, None] * shape[1] + np.arange(shape[1]))[~missing]
+    counts, sums = (
+        np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
+        for weights in (None, values[~missing])
+    )
     return counts, sums / np.maximum(counts, 1)
 
 
@@ -34,7 +39,7 @@ def with_related(chosen: Array, values: Floats) -> Array:
 
 def find_levels(values: Floats, entities: Array) -> Array:
     """Which fields differ between entities by more than chance, and by enough to matter."""
-    recurring = len(entities) - len(np.unique(entities))
+    recurring = len(entities) - np.count_nonzero(np.bincount(entities))
     if entities.min() == entities.max() or recurring < min(tuning.RECURRING, len(entities) / 2):
         return np.zeros(values.shape[1], bool)
     values = tamed(values)

@@ -8,10 +8,16 @@ from streamer.engine.jit import Array, Floats
 
 def quantiles(values: Array, levels: list[float]) -> Floats:
     """(levels, columns) order statistics that skip NaN. An empty column gives 0."""
-    ordered = np.sort(values, axis=0)
-    last = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0)
-    places = np.rint(np.outer(levels, last)).astype(np.intp)
-    return np.nan_to_num(np.take_along_axis(ordered, places, axis=0).astype(np.float64))
+    return ranked(np.sort(values, axis=0), levels)
+
+
+def ranked(ordered: Array, levels: list[float]) -> Floats:
+    """The same of sorted columns."""
+    if not np.isnan(ordered[-1]).any():
+        return ordered[[round(level * (len(ordered) - 1)) for level in levels]].astype(np.float64)
+    last = len(ordered) - 1 - np.isnan(ordered).sum(axis=0)
+    places = np.rint(np.outer(levels, np.maximum(last, 0))).astype(np.intp)
+    return np.where(last < 0, 0, ordered[places, np.arange(len(last))].astype(np.float64))
 
 
 def medians(values: Array) -> Array:
@@ -26,38 +32,52 @@ def medians(values: Array) -> Array:
 
 def means(values: Array, empty: float = 0) -> Floats:
     """Column means that skip NaN."""
-    present = ~np.isnan(values)
-    sums, counts = np.where(present, values, 0).sum(axis=0, dtype=np.float64), present.sum(axis=0)
+    missing = np.isnan(values)
+    if len(values) and not missing.any():
+        return np.asarray(values.sum(axis=0, dtype=np.float64) / len(values))
+    sums = np.where(missing, 0, values).sum(axis=0, dtype=np.float64)
+    counts = len(values) - missing.sum(axis=0)
     return np.where(counts, sums / np.maximum(counts, 1), empty)
 
 
 def filled(values: Array) -> Floats:
     """Columns around their means, with 0 where they were missing."""
-    return np.where(np.isnan(values), 0, values - means(values))
+    centred: Floats = values - means(values)
+    centred[np.isnan(centred)] = 0
+    return centred
 
 
 def tamed(values: Floats) -> Floats:
     """Columns with the values far outside their bulk pulled in."""
-    low, high = quantiles(values, [tuning.OUTLIER_SHARE, 1 - tuning.OUTLIER_SHARE])
+    return _tamed(values)[0]
+
+
+def _tamed(values: Floats) -> tuple[Floats, Floats]:
+    """Also returns the medians."""
+    low, middle, high = quantiles(values, [tuning.OUTLIER_SHARE, 0.5, 1 - tuning.OUTLIER_SHARE])
     reach = np.where(high > low, 2 * (high - low), np.inf)
-    return np.clip(values, low - reach, high + reach)
+    return np.minimum(np.maximum(values, low - reach), high + reach), middle
 
 
 def normalised(values: Floats) -> Floats:
     """Columns whose products are their correlations."""
     points = filled(tamed(values))
-    return np.asarray(points / (np.sqrt((points**2).sum(axis=0)) + 1e-300))
+    return np.asarray(points / (np.sqrt(products(points, points)) + 1e-300))
+
+
+def products(a: Array, b: Array) -> Floats:
+    """The dot product of each column of `a` with the same column of `b`."""
+    return np.asarray(np.einsum("ij,ij->j", a, b))
 
 
 def centre_and_spread(values: Floats) -> tuple[Floats, Floats]:
     """Mean and standard deviation of the tamed columns."""
-    values = tamed(values)
-    middle = quantiles(values, [0.5])[0]  # keeps a constant exact, and a large offset harmless
-    centre = middle + means(values - middle)
+    values, middle = _tamed(values)
+    centre = middle + means(values - middle)  # keeps a constant exact, and a large offset harmless
     return centre, np.sqrt(means((values - centre) ** 2))
 
 
 def autocorrelation(values: Array) -> Floats:
     """Each column's correlation with its previous row."""
     points = filled(values)
-    return np.asarray((points[1:] * points[:-1]).sum(axis=0) / ((points**2).sum(axis=0) + 1e-12))
+    return products(points[1:], points[:-1]) / (products(points, points) + 1e-12)

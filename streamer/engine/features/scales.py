@@ -1,6 +1,6 @@
 """Learn how each number is put on a common scale: its rate, level, spread and resolution."""
 
-from itertools import chain
+import math
 
 import numpy as np
 from scipy.special import ndtr
@@ -11,6 +11,7 @@ from streamer.engine.features.encoding import COUNTER
 from streamer.engine.features.fleets import by_entity, within_entities
 from streamer.engine.features.robust import centre_and_spread, normalised, quantiles
 from streamer.engine.jit import Array, Floats
+from streamer.records.sorting import counted, median, quantile, runs
 
 
 def steadier_per_second(per_second: Floats, per_record: Floats) -> Array:
@@ -56,9 +57,9 @@ def _straightening_knees(values: Floats) -> Floats:
 
     def bends(ratios: Floats, against: Floats) -> Floats:
         """(1 + knees, fields): the variance that the best line on a column leaves, as a share."""
-        plots = chain([ratios], (np.arcsinh(ratios / knee) for knee in tuning.KNEES))
-        fits = [np.square(normalised(against).T @ normalised(it)).max(axis=0) for it in plots]
-        return np.asarray(1 - np.array(fits))
+        plots = np.hstack([ratios, *(np.arcsinh(ratios / knee) for knee in tuning.KNEES)])
+        fits = np.square(normalised(against).T @ normalised(plots)).max(axis=0)
+        return np.asarray(1 - fits.reshape(-1, ratios.shape[1]))
 
     bent = bends(found[1:] / unit, scores[:, None])
     best = bent[1:].min(axis=0)
@@ -94,10 +95,11 @@ def fit_scales(
     moves, pairs = (np.abs(steps) > 0).sum(axis=0), (~np.isnan(steps)).sum(axis=0)
     for index, (field, column) in enumerate(zip(fields, values.T, strict=True)):
         column = column[~np.isnan(column)]
-        distinct, counts = np.unique(column if len(column) else [0.0], return_counts=True)
-        usual, away = distinct[counts.argmax()], 1 - counts.max() / counts.sum()
+        distinct, counts = counted(column if len(column) else np.zeros(1))
+        commonest = counts.argmax()
+        usual, away = distinct[commonest], 1 - counts[commonest] / max(len(column), 1)
         rests[index] = away < 0.5
-        field["resolution"] = np.median(np.diff(distinct)) if len(distinct) > 1 else 0
+        field["resolution"] = median(distinct[1:] - distinct[:-1]) if len(distinct) > 1 else 0
         # The rate of an even ramp varies by rounding alone.
         rounding = 1e-6 * abs(usual) * (field["kind"] == COUNTER)
         if len(distinct) == 1 or field["scale"] <= max(1e-9 * field["fleet_scale"], rounding):
@@ -107,7 +109,7 @@ def fit_scales(
             floors[index] = 0.1
         elif away < (tuning.FLICKER if len(distinct) <= tuning.FEW_VALUES else tuning.SELDOM):
             # A usual departure gets the surprise of its frequency.
-            field["scale"] = np.quantile(np.abs(column[column != usual] - usual), 0.8)
+            field["scale"] = quantile(np.sort(np.abs(column[column != usual] - usual)), 0.8)
             floors[index] = 0.5 / -np.log(away)
         elif len(distinct) > tuning.FEW_VALUES:
             step = field["resolution"] / field["scale"]
@@ -125,7 +127,8 @@ def fit_bursts(fields: Array, positions: Array) -> None:
     """How far out each field has been in several separate stretches of the training set."""
     starts = np.arange(0, len(positions), tuning.BURST_RECORDS)
     for name, sign in (("lowest", -1), ("highest", 1)):
-        peaks = np.sort(np.nan_to_num(np.fmax.reduceat(sign * positions, starts)), axis=0)
+        peaks = np.fmax.reduceat(sign * positions, starts)
+        peaks = np.sort(np.where(np.isnan(peaks), 0, peaks), axis=0)
         reach = peaks[-tuning.BURSTS] if len(peaks) > tuning.BURSTS else 0
         fields[name] = sign * reach * tuning.BURST_MARGIN
 
@@ -133,21 +136,22 @@ def fit_bursts(fields: Array, positions: Array) -> None:
 def fit_stuck(fields: Array, values: Floats, entities: Array) -> None:
     """A field is stuck after ten times its usual longest run, unless on its resting value."""
     order = np.argsort(entities, kind="stable")
-    for field, column in zip(fields, values[order].T, strict=True):
-        who, column = entities[order][~np.isnan(column)], column[~np.isnan(column)]
-        follows = who[1:] == who[:-1]
-        starts = np.flatnonzero(np.append(True, (column[1:] != column[:-1]) | ~follows))
-        runs = np.diff(starts, append=len(column))
-        field["stuck_after"], field["resting"] = np.inf, np.nan
-        if len(runs) - (~follows).sum() < 20:
+    entities, fields["stuck_after"], fields["resting"] = entities[order], np.inf, np.nan
+    for field, column in zip(fields, values[order].T.copy(), strict=True):
+        present = ~np.isnan(column)
+        who, column = entities[present], column[present]
+        starts, lengths = runs(column, is_other := who[1:] != who[:-1])
+        others = np.count_nonzero(is_other)
+        if len(starts) - others < 20:
             continue
-        limit = max(tuning.STUCK_FACTOR * quantiles(runs[:, None], [0.99])[0, 0], tuning.STUCK_RUN)
+        longest = np.sort(lengths)[round(0.99 * (len(lengths) - 1))]
+        limit = max(tuning.STUCK_FACTOR * longest, tuning.STUCK_RUN)
         # An hourly device shows two values in a window; its runs are judged by their share.
-        repeats = 1 - (len(runs) - (~follows).sum() - 1) / follows.sum()
-        limit = max(limit, tuning.STUCK_RUN / -np.log(min(max(repeats, 1e-9), 0.999)))
-        field["is_coarse"] = (runs > 1).mean() > tuning.COARSE_SHARE
+        repeats = 1 - (len(starts) - others - 1) / (len(is_other) - others)
+        limit = max(limit, tuning.STUCK_RUN / -math.log(min(max(repeats, 1e-9), 0.999)))
+        field["is_coarse"] = np.count_nonzero(lengths > 1) / len(lengths) > tuning.COARSE_SHARE
         limit *= 3 if field["is_coarse"] else 1
-        distinct, counts = np.unique(column[starts], return_counts=True)
+        distinct, counts = counted(column[starts])
         if counts.max() > max(0.05 * len(starts), 3):
             field["resting"] = distinct[counts.argmax()]
         elif distinct[0] == 0:

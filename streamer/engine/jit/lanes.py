@@ -306,6 +306,5 @@ def by_field(column: Array) -> Array:
 
 def spread_out(values: Array) -> Array:
     """(fields, ...) as (groups, ..., WIDTH). Spare lanes repeat the last field."""
-    count = groups(len(values))
-    filled = values[np.minimum(np.arange(count * WIDTH), len(values) - 1)]
-    return np.moveaxis(filled.reshape(count, WIDTH, *values.shape[1:]), 1, -1)
+    places = np.arange(groups(len(values)) * WIDTH).reshape(-1, WIDTH)
+    return values.take(places, axis=0, mode="clip").transpose(0, *range(2, values.ndim + 1), 1)

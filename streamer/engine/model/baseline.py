@@ -14,6 +14,7 @@ from streamer.engine.model.subspaces import Subspace, choose_subspaces, lay_out,
 from streamer.engine.model.surprise import calibrate_scores
 from streamer.engine.structure.blankets import MAX_MEMBERS, Structure, learn_structure
 from streamer.engine.views.protocol import CATEGORICAL, Sample, flat, residuals
+from streamer.records.sorting import counted
 
 
 @dataclass
@@ -135,7 +136,7 @@ def _sufficiencies(
 def _telling_rows(points: Array, amounts: Floats, is_category: Array) -> Array:
     """Leave out each entity's first record, and a record repeated over and over."""
     is_first = (np.isnan(points) & ~np.isnan(amounts))[:, ~is_category].any(axis=1)
-    changed = np.append(True, (np.nan_to_num(np.diff(amounts, axis=0)) != 0).any(axis=1))
+    changed = np.append(True, (np.abs(amounts[1:] - amounts[:-1]) > 0).any(axis=1))
     index = np.arange(len(points))
     is_echo = index - np.maximum.accumulate(index * changed) >= tuning.ECHO_RUN
     for kept in (~is_first & ~is_echo, ~is_first):
@@ -149,7 +150,7 @@ def _rare_states(amounts: Floats, is_category: Array, rests: Array) -> list[Arra
     states = []
     for field in np.flatnonzero(is_category | rests):
         column = amounts[:, field]
-        distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        distinct, counts = counted(column[~np.isnan(column)])
         if is_category[field]:
             states += [np.flatnonzero(column == kind) for kind in distinct]
         elif len(distinct):

@@ -81,8 +81,10 @@ def measure(points: Array, held_out: Array, fields: int) -> Reference:
     for start, summary in zip(starts, summaries, strict=True):
         rows = slice(start, start + BLOCK, _STRIDE)
         _summarise(points[rows], held_out[rows], np.arange(fields), 1.0, summary)
-    usual = np.array([means(summaries[:, row]) for row in range(MOMENTS + fields)])
-    variation = np.sqrt([means((summaries[:, row] - it) ** 2) for row, it in enumerate(usual)])
+    usual = means(summaries)
+    variation = np.sqrt(
+        means(np.square(np.subtract(summaries, usual, out=summaries), out=summaries))
+    )
     variation[MOMENTS:] *= 0.6  # in use, correlations are smoothed over blocks
     chance = 0.075 * np.sqrt(4 * np.log(fields) + 8)  # the largest correlation among all pairs
     least = np.append(tuning.MIN_DRIFT, np.full(fields, max(tuning.MIN_DRIFT_LINK, chance)))

@@ -14,6 +14,7 @@ from streamer.engine.features.robust import filled
 from streamer.engine.jit import Array, Floats
 from streamer.engine.jit.lanes import spread_out
 from streamer.engine.structure.blankets import MAX_MEMBERS, Structure
+from streamer.records.sorting import counted, median
 
 _KNOT_LEVELS = np.array([0.02, *np.linspace(0.08, 0.92, 11), 0.98])
 
@@ -35,7 +36,8 @@ def choose_subspaces(
 
     `table` is (rows, fields), with numbers as positions and categories as codes.
     """
-    own, nothing, kinds = table.copy(), np.zeros(0), fields["kinds"]
+    columns, nothing, kinds = table.T.copy(), np.zeros(0), fields["kinds"].tolist()
+    own = columns.copy()
     positions = dict.fromkeys(range(len(kinds)), nothing)
     for field in np.flatnonzero(kinds).tolist():
         neighbours = [
@@ -44,22 +46,24 @@ def choose_subspaces(
         ]
         near = np.hstack([table[:, :0], *neighbours])
         positions[field] = categories.positions(table[:, field], kinds[field], near)
-        own[:, field] = categories.look_up(positions[field], table[:, field])
+        own[field] = categories.look_up(positions[field], columns[field])
 
     subspaces, extra = [], []
     for field, size in enumerate(structure.blanket_sizes()):
         members = structure.members[field]
-        near, effects = own[:, members], [nothing] * len(members)
+        near, effects = own[members], [nothing] * len(members)
         for slot, member in enumerate(members):
-            values, others = table[:, member], np.delete(near, slot, axis=1)
+            values, others = columns[member], [it for it in range(len(members)) if it != slot]
             if kinds[member]:
-                effects[slot] = categories.effects(values, kinds[member], own[:, field], others)
-                near[:, slot] = categories.look_up(effects[slot], values)
+                effects[slot] = categories.effects(
+                    values, kinds[member], own[field], near[others].T
+                )
+                near[slot] = categories.look_up(effects[slot], values)
             elif member in structure.curved[field] and not kinds[field]:
-                effects[slot] = _curve(values, own[:, field], others)
+                effects[slot] = _curve(values, own[field], near[others])
                 if len(effects[slot]):
-                    near[:, slot] = np.interp(values, CURVE_GRID, effects[slot])
-        extra += [near[:, slot].astype(np.float32) for slot, it in enumerate(effects) if len(it)]
+                    near[slot] = np.interp(values, CURVE_GRID, effects[slot])
+        extra += [near[slot].astype(np.float32) for slot, it in enumerate(effects) if len(it)]
         rarities = categories.rarities(table[:, field], kinds[field]) if kinds[field] else nothing
         rarities = rarities * bool(
             fields["novelty"][field]
@@ -67,7 +71,7 @@ def choose_subspaces(
         subspaces.append(
             Subspace(members, effects, min(size, MAX_MEMBERS), positions[field], rarities)
         )
-    return subspaces, own, np.reshape(extra, (len(extra), len(table))).T
+    return subspaces, own.T, np.reshape(extra, (len(extra), len(table))).T
 
 
 def lay_out(fields: Array, profile: Floats, subspaces: list[Subspace]) -> tuple[Encoding, Array]:
@@ -100,32 +104,38 @@ def narrowed(columns: Array, counts: Array | int, fields: int) -> Array:
 
 
 def _curve(values: Floats, target: Floats, others: Floats) -> Floats:
-    """What `values` add to `target` at each point of CURVE_GRID. Empty if a line will do."""
-    rows = np.flatnonzero(np.isfinite(values + target))[-2000:]
+    """What `values` add to `target` at each point of CURVE_GRID. Empty if a line will do.
+
+    `others` is (members, rows).
+    """
+    rows = np.isfinite(values + target).nonzero()[0][-2000:]
     if len(rows) < tuning.MIN_CURVE_ROWS:
         return np.zeros(0)
     values, target = values[rows], target[rows]
-    knots = np.unique(np.sort(values)[(_KNOT_LEVELS * len(rows)).astype(np.intp)])
+    knots = counted(np.sort(values)[(_KNOT_LEVELS * len(rows)).astype(np.intp)])[0]
     if len(knots) < 8:
         return np.zeros(0)
 
-    def basis(x: Floats) -> Floats:
-        return np.column_stack([np.ones(len(x)), x, np.maximum(x[:, None] - knots, 0)])
+    def design(x: Floats, covariates: Floats) -> Floats:
+        """(features, rows): the covariates, a constant, the line, and a hinge at each knot."""
+        features = np.empty((len(covariates) + 2 + len(knots), len(x)))
+        line, hinges = features[: -len(knots)], features[-len(knots) :]
+        line[:-2], line[-2], line[-1] = covariates, 1, x
+        np.maximum(np.subtract(x, knots[:, None], out=hinges), 0, out=hinges)
+        return features
 
-    def fit(design: Floats, weights: Floats) -> tuple[Array, Array]:
-        weighted = design.T * weights
-        slopes = np.linalg.solve(
-            weighted @ design + 1e-3 * np.eye(len(weighted)), weighted @ target
-        )
-        return slopes, np.abs(target - design @ slopes)
+    def fit(features: Floats, weighted: Floats) -> tuple[Array, Array]:
+        gram = weighted @ features.T + 1e-3 * np.eye(len(features))
+        slopes = np.linalg.solve(gram, weighted @ target)
+        return slopes, np.abs(target - slopes @ features)
 
-    design, weights = np.column_stack([filled(others[rows]), basis(values)]), np.ones(len(rows))
-    line_errors = fit(design[:, : -len(knots)], weights)[1]
+    weighted = features = design(values, filled(others.take(rows, axis=1).T).T)
+    line_error = fit(line := features[: -len(knots)], line)[1].sum()
     for _ in range(3):  # reweighted, so that anomalies do not bend it
-        slopes, errors = fit(design, weights)
-        if errors.mean() ** 2 > tuning.CURVE_GAIN * line_errors.mean() ** 2:
+        slopes, errors = fit(features, weighted)
+        if errors.sum() ** 2 > tuning.CURVE_GAIN * line_error**2:
             return np.zeros(0)
-        weights = 1 / (1 + (errors / (6 * np.median(errors) + 1e-9)) ** 2)
-    curve = basis(CURVE_GRID) @ slopes[others.shape[1] :]
+        weighted = features / (1 + (errors / (6 * median(errors) + 1e-9)) ** 2)
+    curve = slopes @ design(CURVE_GRID, np.zeros((len(others), 1)))
     effect = np.interp(values, CURVE_GRID, curve)
     return np.asarray((curve - effect.mean()) / (effect.std() + 1e-9))

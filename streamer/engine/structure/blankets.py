@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from streamer.engine import tuning
-from streamer.engine.features.robust import filled
+from streamer.engine.features.robust import filled, medians, quantiles
 from streamer.engine.jit import Array, Floats
 from streamer.engine.structure.graph import Graph
 from streamer.engine.structure.mmmb import IndependenceTest, find_blankets
 from streamer.engine.structure.order_search import refine
 from streamer.engine.structure.regression import MAX_INDICATORS, RegressionTest, expand
+from streamer.records.sorting import ranks
 
 MAX_MEMBERS = 6  # of a subspace, besides its own field
 
@@ -42,11 +43,12 @@ def learn_structure(values: Floats, is_category: Array) -> Structure:
         features = expand(table, kinds)
         test = RegressionTest(features)
         findings = find_blankets(len(part), test, -math.log(tuning.TEST_LEVEL))
-        graph, present = refine(findings, features, table, kinds), np.isfinite(table)
+        graph, present = refine(findings, features, table, kinds), np.isfinite(table).T.copy()
+        blankets = list(map(graph.blanket, range(len(part))))
         for own, field in enumerate(part):
             links[field] = {part[other] for other in graph.links[own]}
             parents[field] = {part[other] for other in graph.parents[own]}
-            chosen = _members(own, graph, findings.leads[own], test, present)
+            chosen = _members(own, blankets, findings.leads[own], test, present)
             members[field] = sources.get(field, [part[other] for other in chosen])
             bent = [part[other] for other in chosen[:3] if features.bends[own, other]]
             curved[field] = sources.get(field, bent)[:3]
@@ -84,10 +86,10 @@ def _wild_rows(numbers: Floats) -> Array:
     rows, fields = points.shape
     precision = np.linalg.inv(points.T @ points / rows + 0.01 * np.eye(fields))
     residual = points @ precision
-    residual = np.abs(residual - np.median(residual, axis=0))
-    wild = residual > 5 * np.quantile(residual, 0.9, axis=0) + 1e-9
+    residual = np.abs(residual - medians(residual))
+    wild = residual > 5 * quantiles(residual, [0.9]) + 1e-9
     # A field that mostly rests on one value is allowed to leave it.
-    resting = (points == np.median(points, axis=0)).mean(axis=0) > 0.5
+    resting = (points == medians(points)).mean(axis=0) > 0.5
     found = np.asarray(wild[:, (wild.mean(axis=0) <= tuning.OUTLIER_SHARE) & ~resting].any(axis=1))
     return found if found.mean() < 0.2 else np.zeros(rows, bool)
 
@@ -97,16 +99,15 @@ def _copies(values: Floats, is_category: Array) -> dict[int, list[int]]:
     rows, fields = values.shape
     order = np.empty_like(values)
     for field, column in enumerate(values.T):
-        _, first, code, counts = np.unique(column, True, True, True)
-        # Categories that differ only in their names first appear in the same rows.
-        order[:, field] = (first if is_category[field] else np.cumsum(counts) - counts / 2)[code]
+        if is_category[field]:  # if two differ in names only, their kinds begin in the same rows
+            _, first, code = np.unique(column, True, True)
+        order[:, field] = first[code] if is_category[field] else ranks(column, 0.5)
     order[np.isnan(values)] = np.nan
     related = _correlation(order) ** 2 > 1 - tuning.COPY_VARIANCE
     sources: dict[int, list[int]] = {}
-    for field in range(fields):
-        originals = [int(o) for o in np.flatnonzero(related[field, :field]) if o not in sources]
-        if originals:
-            sources[field] = originals[:1]
+    for field, original in np.argwhere(np.tril(related, -1)).tolist():
+        if original not in sources:
+            sources.setdefault(field, [original])
 
     rest = [field for field in range(fields) if field not in sources and not is_category[field]]
     if len(rest) < 3 or rows < 5 * len(rest):
@@ -139,22 +140,27 @@ def _correlation(values: Floats) -> Floats:
 
 
 def _members(
-    field: int, graph: Graph, leads: Iterable[int], test: IndependenceTest, present: Array
+    field: int,
+    blankets: list[set[int]],
+    leads: Iterable[int],
+    test: IndependenceTest,
+    present: Array,
 ) -> list[int]:
     """The most telling members of the blanket. Spare slots go to other related fields.
 
     Those add little while the blanket is whole, but stand in for a missing or faulty member.
     """
-    blanket = graph.blanket(field)
-    stand_ins = set(leads).union(*map(graph.blanket, blanket))
+    blanket = blankets[field]
+    stand_ins = set(leads).union(*(blankets[member] for member in blanket))
     chosen: list[int] = []
-    complete = present[:, field]
-    enough = min(complete.sum() / 2, max(complete.sum() / 5, 200))  # densities need whole rows
+    complete, rows = present[field], np.count_nonzero(present[field])
+    enough = min(rows / 2, max(rows / 5, 200))  # densities need whole rows
     for pool in (blanket, stand_ins - blanket - {field}):
         waiting = sorted(pool)
         while waiting and len(chosen) < MAX_MEMBERS:
-            best = waiting.pop(int(np.argmax(test(field, waiting, chosen))))
-            if (complete & present[:, best]).sum() >= enough:
+            results = test(field, waiting, chosen)
+            best = waiting.pop(results.index(max(results)))
+            if np.count_nonzero(with_best := complete & present[best]) >= enough:
                 chosen.append(best)
-                complete = complete & present[:, best]
+                complete = with_best
     return chosen

@@ -67,13 +67,13 @@ def refine(findings: Findings, features: Features, values: Floats, is_category: 
     earlier = (bit[:, :-1] * (place[None, :] < place[:, None])).sum(axis=1)
     chosen = np.zeros(fields, np.int64)
     for heat in np.geomspace(10, 0.1, tuning.ANNEALING_PASSES):
-        noise = random.gumbel(size=len(rivals) + fields) * heat
+        noise = random.gumbel(scale=heat, size=len(rivals) + fields)
         _reorder(search, bit, starts, rivals, noise, place, earlier, chosen)
-        place[np.argsort(place, kind="stable")] = np.arange(fields)
+        place[place.argsort(kind="stable")] = np.arange(fields)
     return Graph.of_network(
         [
-            {int(other) for other in candidates[field] if chosen[field] & bit[field, other]}
-            for field in range(fields)
+            {other for index, other in enumerate(own) if mask >> index & 1}
+            for own, mask in zip(candidates.tolist(), chosen.tolist(), strict=True)
         ]
     )
 
@@ -110,8 +110,8 @@ def _hidden_links(features: Features, is_category: Array) -> list[tuple[int, int
     precision = np.linalg.inv(covariance + 1e-4 * np.eye(count))
     partial = precision**2 / np.outer(np.diag(precision), np.diag(precision)) - np.eye(count)
     strength = (features.rows - count) * partial / 2
-    pairs = np.argwhere(strength > 2 * math.log(count + 1) + 5).tolist()
-    return [(int(numbers[a]), int(numbers[b]), float(strength[a, b])) for a, b in pairs]
+    a, b = np.nonzero(strength > 2 * math.log(count + 1) + 5)
+    return list(zip(numbers[a].tolist(), numbers[b].tolist(), strength[a, b].tolist(), strict=True))
 
 
 @kernel

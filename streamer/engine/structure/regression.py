@@ -11,11 +11,13 @@ import numpy as np
 
 from streamer.engine import tuning
 from streamer.engine.jit import Array, Floats, kernel, step
+from streamer.records.sorting import counted, ranks
 
 MAX_INDICATORS = 11
 MAX_FEATURES = 96
 _BATCHES = 20  # runs of rows whose means reveal slow autocorrelation
 _RIDGE = 1e-6
+_KNOTS = np.array([[0.25], [0.5], [0.75]])  # the ranks at which a number may bend
 
 
 class Features(NamedTuple):
@@ -34,21 +36,19 @@ def expand(values: Floats, is_category: Array) -> Features:
     """`values` is (rows, fields) in time order, with NaN missing and categories as codes."""
     rows = len(values)
     presence = np.maximum(np.isfinite(values).mean(axis=0), 1 / rows)
-    values = values.copy()
-    values[:, ~is_category] = _impute(values[:, ~is_category])
+    numbers = iter(_with_bends(_impute(values[:, ~is_category]).T))
     blocks = [
-        _indicators(column) if category else _with_bends(column)
+        _indicators(column) if category else next(numbers)
         for column, category in zip(values.T, is_category, strict=True)
     ]
-    widths = np.array([block.shape[1] for block in blocks])
-    start = np.concatenate([[0], np.cumsum(widths)])
-    matrix = np.concatenate(blocks, axis=1)
+    widths = np.array([len(block) for block in blocks])
+    start, matrix = np.concatenate([[0], np.cumsum(widths)]), np.concatenate(blocks)
     length = max(rows // _BATCHES, 1)
-    batches = matrix[: rows // length * length].reshape(-1, length, start[-1]).sum(axis=1)
+    batches = matrix[:, : rows // length * length].reshape(len(matrix), -1, length).sum(axis=2)
     covariance = np.empty((3, start[-1], start[-1]))
-    covariance[0] = matrix.T @ matrix / rows
-    covariance[1] = matrix[1:].T @ matrix[:-1] / rows
-    covariance[2] = batches.T @ batches / rows
+    covariance[0] = matrix @ matrix.T / rows
+    covariance[1] = matrix[:, 1:] @ matrix[:, :-1].T / rows
+    covariance[2] = batches @ batches.T / rows
     first = start[:-1]
     straight = np.where(is_category, widths, 1)
     is_straight = np.arange(start[-1]) < np.repeat(first + straight, widths)
@@ -137,12 +137,10 @@ class RegressionTest:
     """A likelihood ratio test: does either field help to predict the other, beside `given`?"""
 
     def __init__(self, features: Features) -> None:
-        self._features = features
-        self._work = workspace()
+        self._features, self._work = features, workspace()
 
     def __call__(self, field: int, others: Sequence[int], given: Sequence[int]) -> list[float]:
-        out = np.empty(len(others))
-        predictors = np.array([*given, 0])
+        out, predictors = np.empty(len(others)), np.array([*given, 0], np.int64)
         _test(self._features, field, np.array(others, np.int64), predictors, self._work, out)
         return list(out.tolist())
 
@@ -173,37 +171,44 @@ def workspace() -> Floats:
     return np.zeros((MAX_FEATURES + 2, MAX_FEATURES))
 
 
-def _with_bends(column: Floats) -> Floats:
-    # Bends are functions of the rank, so that no single value can dominate them.
-    rank = np.searchsorted(np.sort(column), column) / len(column)
-    hinges = [np.maximum(rank - knot, 0) for knot in (0.25, 0.5, 0.75)]
-    return _orthonormal([column, *hinges])
+def _with_bends(columns: Floats) -> list[Floats]:
+    """The (features, rows) of each of the (fields, rows) numbers."""
+    blocks = np.empty((len(columns), 1 + len(_KNOTS), columns.shape[1]))
+    for block, column in zip(blocks, columns, strict=True):
+        block[0] = column
+        # Bends are functions of the rank, so that no single value can dominate them.
+        np.maximum(ranks(block[0], 0) / len(column) - _KNOTS, 0, out=block[1:])
+    return _orthonormal(blocks)
 
 
 def _indicators(codes: Floats) -> Floats:
     present = np.isfinite(codes)
-    kinds, counts = np.unique(codes[present], return_counts=True)
+    kinds, counts = counted(codes[present])
     # An indicator of a handful of rows would make coincidences look significant.
-    common = [kind for kind in np.argsort(-counts, kind="stable") if counts[kind] >= 5]
-    columns = [codes == kinds[kind] for kind in common[:MAX_INDICATORS]]
-    if counts[common[MAX_INDICATORS:]].sum() == 0:
-        columns = columns[1:]
-    centred = [np.where(present, column - column[present].mean(), 0) for column in columns]
-    block = _orthonormal(centred or [np.zeros(len(codes))])
+    common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= 5)]
+    chosen = common[:MAX_INDICATORS] if len(common) > MAX_INDICATORS else common[1:]
+    centred = ((codes == kinds[chosen, None]) - counts[chosen, None] / counts.sum()) * present
+    (block,) = _orthonormal(centred[None] if len(chosen) else np.zeros((1, 1, len(codes))))
     # The first feature speaks for the field's memory, so it is the one with the most.
-    lagged = block[1:].T @ block[:-1]
-    return np.asarray(block @ np.linalg.eigh(-lagged - lagged.T)[1])
+    lagged = block[:, 1:] @ block[:, :-1].T
+    return np.asarray(np.linalg.eigh(-lagged - lagged.T)[1].T @ block)
 
 
-def _orthonormal(columns: list[Floats]) -> Floats:
-    kept: list[Floats] = []
-    for column in columns:
-        column = column - column.mean()
-        for earlier in kept:
-            column = column - earlier * (earlier @ column / len(column))
-        if (spread := np.sqrt(column @ column / len(column))) > 1e-6:
-            kept.append(column / spread)
-    return np.column_stack(kept or [np.zeros(len(columns[0]))])
+def _orthonormal(blocks: Floats) -> list[Floats]:
+    """Gram-Schmidt in each of the (fields, features, rows) blocks, less what adds nothing."""
+    rows, is_kept = blocks.shape[2], np.empty(blocks.shape[:2], bool)
+    blocks -= blocks.mean(axis=2, keepdims=True)
+    for index in range(blocks.shape[1]):
+        own, earlier = blocks[:, index], blocks[:, :index]
+        if index:
+            own -= np.vecmat(np.matvec(earlier, own) / rows, earlier)
+        spread = np.sqrt(np.vecdot(own, own) / rows)
+        is_kept[:, index] = spread > 1e-6
+        own *= (is_kept[:, index] / np.maximum(spread, 1e-6))[:, None]
+    return [
+        block if all(kept) else block[kept] if any(kept) else block[:1]
+        for block, kept in zip(blocks, is_kept.tolist(), strict=True)
+    ]
 
 
 def _impute(values: Floats, sweeps: int = 20) -> Floats:

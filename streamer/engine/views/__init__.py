@@ -4,7 +4,8 @@ To add a view, write a module with a `VIEW` (see `protocol.py`) and put it in th
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -213,27 +214,45 @@ def remark(parameters: Parameters, state: Array, field: int, units: Units) -> Re
 
 
 def fit(sample: Sample) -> Parameters:
-    fitted = [np.zeros(len(sample.columns), view.parameters) for view in VIEWS]
-
-    def trial(index: int, own: Array, predictions: Array | None = None) -> tuple[Floats, Array]:
-        parameters = (*fitted[:index], own, *fitted[index + 1 :])
-        scores, statistics = replay(
-            parameters, sample, sample.held_out if predictions is None else predictions
-        )
-        return scores[0], statistics
-
-    for index, view in enumerate(VIEWS):
-        fitted[index] = view.fit(sample, partial(trial, index))
+    fitted: list[Array] = []
+    for fit_views, _ in groupby(VIEWS, lambda view: view.fit):
+        fitted += fit_views(sample, _Trial(sample, fitted))
     return tuple(fitted)
 
 
-def replay(parameters: Parameters, sample: Sample, predictions: Array) -> tuple[Floats, Array]:
-    """The three results of `combine` for each row, and the statistics. Nothing is learned."""
-    rows, groups = len(sample.points), len(sample.columns)
+class _Trial(NamedTuple):
+    sample: Sample
+    fitted: list[Array]
+
+    def statistics(self, parameters: Sequence[Array]) -> Array:
+        return replay(self._among_all(parameters), self.sample, self.sample.held_out)[1]
+
+    def states(self, parameters: Sequence[Array], group: int) -> Array:
+        sample, states = self.sample, np.empty(len(self.sample.points), STATE)
+        own = tuple(each[group : group + 1] for each in self._among_all(parameters))
+        predictions = sample.held_out[:, [group]]
+        points = sample.points[:, group * WIDTH : (group + 1) * WIDTH].copy()
+        replay(own, replace(sample, points=points), predictions, states)
+        return states
+
+    def _among_all(self, parameters: Sequence[Array]) -> Parameters:
+        known, groups = (*self.fitted, *parameters), len(self.sample.columns)
+        return (*known, *(np.zeros(groups, view.parameters) for view in VIEWS[len(known) :]))
+
+
+def replay(
+    parameters: Parameters, sample: Sample, predictions: Array, trace: Array | None = None
+) -> tuple[Floats, Array]:
+    """The three results of `combine` for each row, and the statistics. Nothing is learned.
+
+    A `trace` gets the first group's state after each row.
+    """
+    rows, groups = predictions.shape
     states = np.zeros((sample.entities.max() + 1, groups), STATE)
     scores, statistics = np.empty((3, rows)), np.empty((rows, groups, WIDTH), np.float32)
     arguments = (sample.points, sample.entities, sample.fields, states, Scratch.blank(groups))
-    _replay(parameters, predictions, *arguments, scores, statistics)
+    trace = np.empty(0, STATE) if trace is None else trace
+    _replay(parameters, predictions, *arguments, scores, statistics, trace)
     return scores, statistics.reshape(rows, -1)
 
 
@@ -248,11 +267,14 @@ def _replay(
     scratch: Scratch,
     scores: Floats,
     statistics: Array,
+    trace: Array,
 ) -> None:
     for row, entity in enumerate(entities):
         begin(scratch, states[entity], 1.0)
         for group, state in enumerate(states[entity]):
             _weigh(parameters, group, state, predictions[row, group], points[row], scratch)
-            _copy(scratch.after[group], state)
             lanes(statistics)[row, group] = lanes(scratch.evidence[group]).statistic
+        advance(states[entity], scratch)
         scores[0, row], scores[1, row], scores[2, row] = combine(scratch.evidence, fields)
+        if len(trace):
+            _copy(scratch.after[0], trace[row])

@@ -12,7 +12,7 @@ from streamer.engine import tuning
 from streamer.engine.jit import Array, Struct, step
 from streamer.engine.jit.lanes import Lanes, larger, log, magnitude, smaller, splat, where
 from streamer.engine.views.protocol import Units
-from streamer.engine.views.series import CENTRE, Series
+from streamer.engine.views.series import CENTRE, Series, views_of
 
 FAST, MEDIUM, SLOW, NOISE_SPAN, NOVELTY_SPAN = 4, 16, 128, 64, 32  # records behind an average
 MAX_NOVELTY = 12.0  # the most surprise that one new or rare value counts for
@@ -168,4 +168,4 @@ SERIES = (
     _upward("novelty", _novelty, _keeps_new, counts=False, slow_span=NOVELTY_SPAN),
     Series("unrest", _unrest, _unrest_size, ("fast_miss",), counts=False, echo=ECHO),
 )
-VIEWS = tuple(series.view for series in SERIES)
+VIEWS = views_of(SERIES)

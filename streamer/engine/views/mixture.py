@@ -26,7 +26,7 @@ from streamer.engine.jit.lanes import (
     total,
     where,
 )
-from streamer.engine.views import gaussians
+from streamer.engine.views import em, gaussians
 from streamer.engine.views.protocol import (
     CATEGORICAL,
     PLAIN_NUMBER,
@@ -35,6 +35,7 @@ from streamer.engine.views.protocol import (
     View,
     flat,
 )
+from streamer.records.sorting import quantile
 
 TRIMMED = (0.15, 0.08)  # the share of training rows muted, without memory and with it
 SCALE = 3.0  # z is a surprise over this
@@ -47,8 +48,9 @@ SUSPICION = 50.0  # nats that a regime adds to the joint surprise
 CATEGORY_CEILING = 12.0  # of the evidence where categories take part
 MIN_SLOPE = 0.2  # of a surprise, per nat: anomalies in training must not flatten its tail
 NO_CEILING = 1e12
-_LEVELS = [0.1, 0.5, 0.8, 0.95]  # the quantiles between which a surprise is linear
-KNOTS = len(_LEVELS)
+_LEVELS = [0.1, 0.5, 0.8, 0.95, 0.975]  # the quantiles between which a surprise is linear
+_RISES = np.diff(-np.log1p(-np.array(_LEVELS, np.float32)))[:, None]
+KNOTS = len(_RISES)
 
 PARAMETERS = table(
     *("weight", "conditional_share", "joint_ceiling", "conditional_ceiling"),
@@ -98,39 +100,41 @@ def _surprise(statistic: Lanes, knots: Lanes, bends: Lanes) -> Lanes:
 @step
 def update(record: Struct, _: Struct, weight: Lanes, __: Struct) -> None:
     if total(weight) > 0:
-        gaussians.absorb(record, weight)
+        gaussians.absorb(record, weight, len(record.count))
 
 
-def fit(sample: Sample, trial: Trial) -> Array:
+def fit(sample: Sample, _: Trial) -> list[Array]:
     blank, data = _blank(sample, 0.0), (sample.columns, sample.points)
-    sample.weights, suspicion = _reviewed(sample, blank, _trimmed(sample, trial))
-    own = gaussians.fit(blank, *data, sample.weights, suspicion)
-    sample.held_out = gaussians.held_out(blank, *data, sample.weights, suspicion)
+    sample.weights, suspicion = _reviewed(sample, blank, _trimmed(sample))
+    own = em.fit(blank, *data, sample.weights)
+    sample.held_out = em.finish(own, *data, sample.weights, suspicion)
     own["weight"], own["conditional_share"] = spread_out(sample.steadiness), CONDITIONAL_SHARE
     own["is_number"] = spread_out(sample.kinds[sample.own_columns] != CATEGORICAL)
-    statistics = trial(own)[1]
+    statistics = flat(sample.held_out, "conditional") - np.log(flat(sample.held_out, "spread"))
     # A series' strange stretches are more often normal.
     normal = sample.weights > (0 if _seriality(sample) > 0.5 else 0.9)
-    joint = flat(sample.held_out, "joint")[normal]
-    own["joint_knots"], own["joint_bends"] = fit_tail(joint, 1.0)
-    own["conditional_knots"], own["conditional_bends"] = fit_tail(statistics[normal], 1.0)
+    joint, tail = flat(sample.held_out, "joint")[normal], _fit_tail(statistics[normal])
+    own["joint_knots"], own["joint_bends"] = (spread_out(it.T) for it in _fit_tail(joint))
+    own["conditional_knots"], own["conditional_bends"] = (spread_out(it.T) for it in tail)
     _limit_categories(own, statistics, sample)
-    _limit_heavy_tails(own, statistics)
-    return own
+    _limit_heavy_tails(own, np.sqrt(_surprises(statistics, *tail)))
+    return [own]
 
 
-def fit_tail(statistics: Array, unit: Floats | float) -> tuple[Array, Array]:
-    """The knots and bends for (rows, subspaces) statistics, of which `unit` is about one nat."""
-    levels = [*_LEVELS, 0.975]
-    *knots, top = quantiles(statistics, levels)
-    rises = np.diff(-np.log1p(-np.array(levels)))
-    slopes = [
-        rises[i] / np.maximum(knots[i + 1] - knots[i], 0.1 * rises[i] * unit) for i in range(3)
-    ]
-    slopes.append(1 / np.maximum((top - knots[2]) / rises[2:].sum(), 0.7 * unit))
-    return spread_out(np.transpose(knots)), spread_out(
-        np.diff(np.maximum(slopes, MIN_SLOPE), axis=0, prepend=0).T
-    )
+def _fit_tail(statistics: Array) -> tuple[Array, Array]:
+    """(KNOTS, subspaces) knots and bends for (rows, subspaces) statistics, in nats."""
+    found = quantiles(statistics, _LEVELS).astype(np.float32)
+    slopes = _RISES / np.maximum(found[1:] - found[:-1], 0.1 * _RISES)
+    slopes[-1] = 1 / np.maximum((found[-1] - found[-3]) / _RISES[-2:].sum(), 0.7)
+    bends = np.maximum(slopes, MIN_SLOPE)
+    bends[1:] -= bends[:-1]
+    return found[:-1], bends
+
+
+def _surprises(statistics: Array, knots: Array, bends: Array) -> Array:
+    """`_surprise` of (rows, subspaces) statistics, and 0 where they are missing."""
+    beyond = np.fmax(statistics - knots[:, None], 0)
+    return np.asarray(np.maximum(np.einsum("krs,ks->rs", beyond, bends), 0))
 
 
 def _blank(sample: Sample, widening: float) -> Array:
@@ -145,18 +149,18 @@ def _seriality(sample: Sample) -> float:
     return float(np.sort(sample.memory)[sample.fields // 2 :].mean())
 
 
-def _trimmed(sample: Sample, trial: Trial) -> Floats:
+def _trimmed(sample: Sample) -> Floats:
     """Weights that mute the strangest rows. One wide Gaussian judges: a mixture would fit them."""
-    blank, weights = _blank(sample, 0.2), np.ones(len(sample.points))
-    blank["weight"] = 1
-    trimmed = np.interp(_seriality(sample), [0, 1], TRIMMED)
-    for _ in range(3):
-        own = gaussians.fit(blank, sample.columns, sample.points, weights, components=1)
-        predictions = gaussians.sweep(own, sample.columns, sample.points)
-        joint = flat(predictions, "joint")[weights == 1]
-        own["joint_knots"], own["joint_bends"] = fit_tail(joint, 1.0)
-        scores = trial(own, predictions)[0]
-        weights = np.where(scores > np.quantile(scores, 1 - trimmed), MUTED, 1)
+    blank, rough = _blank(sample, 0.2), em.rough_rows(len(sample.points))
+    trimmed, points = np.interp(_seriality(sample), [0, 1], TRIMMED), sample.points[rough]
+    weights = np.ones(len(points))
+    for judged in (points, points, sample.points):
+        own = em.fit_one(blank, sample.columns, points, weights)
+        joint = flat(gaussians.sweep(own, sample.columns, judged, components=1), "joint")
+        tail = _fit_tail((joint if judged is points else joint[rough])[weights == 1])
+        parts = np.log1p((_surprises(joint, *tail) / SCALE) ** 2)
+        scores = parts.sum(axis=1) / sample.fields**0.5 + tuning.LARGEST_PART * parts.max(axis=1)
+        weights = np.where(scores > quantile(np.sort(scores), 1 - trimmed), MUTED, 1)
     return weights
 
 
@@ -167,7 +171,7 @@ def _reviewed(sample: Sample, blank: Array, weights: Floats) -> tuple[Floats, Ar
     explains them. If they are many, they are a regime: it is modelled, so that it hides no broken
     relation, but it stays suspect, since it may as well be a common fault.
     """
-    own = gaussians.fit(blank, sample.columns, sample.points, np.floor(weights))
+    own = em.fit(blank, sample.columns, sample.points, np.floor(weights))
     predictions = gaussians.sweep(own, sample.columns, sample.points)
     surprises = (flat(predictions, name) for name in ("joint", "conditional"))
     excess, own_excess = (each - quantiles(each, [0.5]) for each in surprises)
@@ -191,22 +195,19 @@ def _reviewed(sample: Sample, blank: Array, weights: Floats) -> tuple[Floats, Ar
 def _limit_categories(own: Array, statistics: Array, sample: Sample) -> None:
     """Where the training set has odd combinations of categories, one more proves little."""
     is_category = sample.kinds[by_field(sample.columns)] == CATEGORICAL
+    if not is_category.any():
+        return
     middle, top = quantiles(statistics, [0.5, 1])
     is_category[top - middle < CATEGORY_CEILING, -1] = False
     own["joint_ceiling"][spread_out(is_category.any(axis=1))] = CATEGORY_CEILING
     own["conditional_ceiling"][spread_out(is_category[:, -1])] = CATEGORY_CEILING
 
 
-def _limit_heavy_tails(own: Array, statistics: Array) -> None:
+def _limit_heavy_tails(own: Array, sizes: Array) -> None:
     """One heavy-tailed field must not raise the bar for a blatant value in all the others."""
-    knots, bends = (by_field(own[f"conditional_{name}"]).T for name in ("knots", "bends"))
-    evidence = sum(
-        bend * np.maximum(statistics - knot, 0) for knot, bend in zip(knots, bends, strict=True)
-    )
-    sizes = np.sqrt(np.nan_to_num(np.maximum(evidence, 0)))
     for field in np.flatnonzero(sizes.max(axis=0) > 4):
-        tail = sizes[~calibrate(sizes[:, field], 1.0)[1], field]
-        own["trust"].flat[field] = (3 / max(np.quantile(tail, 0.999), 3)) ** 2
+        tail = np.sort(sizes[~calibrate(sizes[:, field], 1.0)[1], field])
+        own["trust"].flat[field] = (3 / max(quantile(tail, 0.999), 3)) ** 2
 
 
 VIEW = View(

@@ -31,16 +31,16 @@ def score(record: Struct, before: Struct, after: Struct, out: Struct) -> None:
     out.statistic = where(own.weight, evidence, out.statistic)
 
 
-def fit(sample: Sample, trial: Trial) -> Array:
+def fit(sample: Sample, trial: Trial) -> list[Array]:
     """An entity starts from the peak that the training set has left."""
     own = np.zeros(len(sample.columns), PARAMETERS)
     own["weight"], own["memory"] = 1, spread_out(sample.memory)
     own["echo"] = np.exp(-1 / (ECHO_SPANS * sample.span))
     # What a provisional model takes for an anomaly may yet prove to be a way of being normal.
-    evidence = np.nan_to_num(trial(own)[1])[(sample.weights > 0) | (sample.share < 1)]
-    age = np.arange(len(evidence))[::-1, None] / tuning.PEAK_RECORDS
-    own["first_peak"] = spread_out((evidence * np.exp(-age)).max(axis=0))
-    return own
+    evidence = trial.statistics([own])[(sample.weights > 0) | (sample.share < 1)]
+    age = np.arange(len(evidence), dtype=np.float32)[::-1, None] / tuning.PEAK_RECORDS
+    own["first_peak"] = spread_out(np.fmax.reduce(evidence * np.exp(-age), initial=0))
+    return [own]
 
 
 VIEW = View("peaks", 1, PARAMETERS, fit, score, state=("peak", "shift_peak", "echo"))

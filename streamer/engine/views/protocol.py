@@ -4,7 +4,7 @@ A view turns a record into one statistic per subspace, and the statistic into ev
 log(1 + z^2), for a distance z from what is usual. Its compiled steps see WIDTH subspaces at a time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -81,8 +81,13 @@ class Sample:
 
 
 class Trial(Protocol):
-    def __call__(self, parameters: Array, predictions: Array | None = None) -> tuple[Floats, Array]:
-        """Run a view after those before it: the scores, and its (rows, subspaces) statistic."""
+    """Runs the views that are being fitted over the sample, after those before them."""
+
+    def statistics(self, parameters: Sequence[Array]) -> Array:
+        """(rows, subspaces), of the last view that has a weight."""
+
+    def states(self, parameters: Sequence[Array], group: int) -> Array:
+        """(rows,) STATE after each row. All groups at once would take much memory."""
 
 
 class Units(Protocol):
@@ -114,7 +119,8 @@ class View(NamedTuple):
     name: str
     version: int  # of its saved parameters and state
     parameters: np.dtype[Any]  # a `table` of what all entities share, with a `weight`
-    fit: Callable[[Sample, Trial], Array]  # the parameters, one record per group
+    # The parameters, one record per group, of each of the views in a row that share this function.
+    fit: Callable[[Sample, Trial], Sequence[Array]]
     # Compiled: (parameters, state before, state after, evidence). Adds to the evidence, and sets
     # its columns of the state after the record; NaN leaves one as it was.
     score: Callable[..., None]

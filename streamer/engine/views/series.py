@@ -6,14 +6,16 @@ the evidence is the mean of log(1 + z^2) over both. A slow series that is far fr
 an incident by itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from streamer.engine import tuning
 from streamer.engine.jit import Array, Struct, kernel, step
 from streamer.engine.jit.lanes import (
+    WIDTH,
     Lanes,
     known,
     lanes,
@@ -64,12 +66,7 @@ class Series:
     slow_span: int = 0  # records behind it, if it can open an incident by itself,
     alertness: float = 1.0  # for which its z^2 counts so many times
 
-    @property
-    def view(self) -> View:
-        state = (self.name, *self.extra_state)
-        return View(self.name, 1, PARAMETERS, self._fit, *self._steps(), self._remark, state)
-
-    def _steps(self) -> tuple[Callable[..., None], Callable[..., None]]:
+    def steps(self) -> tuple[Callable[..., None], Callable[..., None]]:
         name, follow, is_two_sided = self.name, self.follow, self.is_two_sided
         counts, echoes, opens = self.counts, bool(self.echo), bool(self.slow_span)
 
@@ -83,35 +80,58 @@ class Series:
 
         return step(score), step(update)
 
-    def _fit(self, sample: Sample, trial: Trial) -> Array:
-        own, rows = np.zeros(len(sample.columns), PARAMETERS), len(sample.points)
-        own["weight"], own["autocorrelation"] = 1, spread_out(sample.autocorrelation)
-        own["span"] = sample.span
-        for _ in range(2):  # an average starts from its centre, which the first round finds
-            values = trial(own)[1][sample.weights == 1]
-            own["old"][:, CENTRE], own["old"][:, BELOW:] = 0, _LARGEST
-            _settle(values.reshape(len(values), len(own), -1), own)
-        widths = np.maximum(own["old"][:, BELOW:], self.min_width**2)
-        # A few spans of an entity do not show how far a slow series goes, if it may have memory.
-        memory, depth = spread_out(sample.memory), rows / len(np.unique(sample.entities))
-        doubt = 2 * self.slow_span / depth * np.clip(memory + 1 / np.sqrt(depth), 0, 1)
-        own["old"][:, BELOW:] = widths * (1 + doubt[:, None]) ** 2
-        own["recent"], own["gain"] = own["old"], tuning.LEARN_EVERY / min(rows, RECENT)
-        own["weight"] = spread_out(sample.steadiness) if self.is_level else 1
-        own["dead_zone"] = (1 - memory) * DEAD_ZONE
-        briskness = np.minimum((1 - own["autocorrelation"]) * SLUGGISH, 1)
-        own["echo"] = self.echo * memory.max() * briskness
-        trust = sample.share ** np.interp(memory, [0, 1], EARLY_DOUBT)
-        own["alertness"] = self.alertness * trust / tuning.caution(sample.fields)
-        return own
-
-    def _remark(self, own: dict[str, Array], state: dict[str, Array], units: Units) -> Remark:
+    def remark(self, own: dict[str, Array], state: dict[str, Array], units: Units) -> Remark:
         (centre, below, above), value = own["old"], state[self.name]
         if not own["weight"] or (value < centre and not self.is_two_sided):
             return Remark(0, "")
         ends = centre + np.sqrt([below, above]) * [-1, 1]
         distance = (value - centre) ** 2 / (above if value > centre else below)
         return Remark(float(distance), self.words(units, np.array([value, *ends])))
+
+
+def views_of(family: Sequence[Series]) -> tuple[View, ...]:
+    """They are fitted together, since one pass over the sample gives the values of all."""
+    fit = partial(_fit, family)
+    return tuple(
+        View(it.name, 1, PARAMETERS, fit, *it.steps(), it.remark, (it.name, *it.extra_state))
+        for it in family
+    )
+
+
+def _fit(family: Sequence[Series], sample: Sample, trial: Trial) -> list[Array]:
+    def each(name: str) -> Array:
+        return np.array([getattr(series, name) for series in family])[:, None, None]
+
+    own, rows = np.zeros((len(family), len(sample.columns)), PARAMETERS), len(sample.points)
+    own["weight"], own["autocorrelation"] = 1, spread_out(sample.autocorrelation)
+    own["span"], normal = sample.span, np.flatnonzero(sample.weights == 1)
+    for group in range(len(sample.columns)):
+        for _ in range(2):  # an average starts from its centre, which the first round finds
+            states = trial.states(list(own), group)
+            own["old"][:, group] = _references([states[it.name] for it in family], normal)
+    widths = np.maximum(own["old"][:, :, BELOW:], each("min_width")[..., None] ** 2)
+    # A few spans of an entity do not show how far a slow series goes, if it may have memory.
+    memory = spread_out(sample.memory)
+    depth = rows / np.count_nonzero(np.bincount(sample.entities))
+    doubt = 2 * each("slow_span") / depth * np.clip(memory + 1 / np.sqrt(depth), 0, 1)
+    own["old"][:, :, BELOW:] = widths * (1 + doubt[:, :, None]) ** 2
+    own["recent"], own["gain"] = own["old"], tuning.LEARN_EVERY / min(rows, RECENT)
+    own["weight"] = np.where(each("is_level"), spread_out(sample.steadiness), 1)
+    own["dead_zone"] = (1 - memory) * DEAD_ZONE
+    briskness = np.minimum((1 - own["autocorrelation"]) * SLUGGISH, 1)
+    own["echo"] = each("echo") * memory.max() * briskness
+    trust = sample.share ** np.interp(memory, [0, 1], EARLY_DOUBT)
+    own["alertness"] = each("alertness") * trust / tuning.caution(sample.fields)
+    return list(own)
+
+
+def _references(columns: list[Array], rows: Array) -> Array:
+    """(series, 3, WIDTH), from these `rows` of each series' (rows, WIDTH) values."""
+    references = np.full((len(columns), 3, WIDTH), _LARGEST, np.float32)
+    references[:, CENTRE] = 0
+    for values, reference in zip(columns, references, strict=True):
+        _settle(values.take(rows, axis=0), reference)
+    return references
 
 
 @step
@@ -172,18 +192,17 @@ def _learn(own: Struct, value: Lanes, learns: Lanes) -> None:
 
 
 @kernel
-def _settle(values: Array, parameters: Array) -> None:
-    """Move the old reference to the fixed point of `_learn` on (rows, groups, WIDTH) values."""
-    for group, record in enumerate(parameters):
-        reference = lanes(record).old
-        for turn in range(7):  # the first finds the mean
-            count = total = below = above = splat(1e-9)
-            for row in range(len(values)):
-                gap = lanes(values)[row, group] - reference[CENTRE]
-                square = _clipped_square(reference, gap)
-                count, total = count + known(gap), total + sqrt(square) * (2 * (gap > 0) - 1)
-                below, above = below + square * (gap < 0), above + square * (gap > 0)
-            reference[CENTRE] += total / count
-            if turn:
-                reference[BELOW] = larger(2 * SIGMAS**2 * below / count, MIN_WIDTH**2)
-                reference[ABOVE] = larger(2 * SIGMAS**2 * above / count, MIN_WIDTH**2)
+def _settle(values: Array, start: Array) -> None:
+    """Move a reference to the fixed point of `_learn` on (rows, WIDTH) values."""
+    reference = lanes(start)
+    for turn in range(7):  # the first finds the mean
+        count = total = below = above = splat(1e-9)
+        for row in range(len(values)):
+            gap = lanes(values)[row] - reference[CENTRE]
+            square = _clipped_square(reference, gap)
+            count, total = count + known(gap), total + sqrt(square) * (2 * (gap > 0) - 1)
+            below, above = below + square * (gap < 0), above + square * (gap > 0)
+        reference[CENTRE] += total / count
+        if turn:
+            reference[BELOW] = larger(2 * SIGMAS**2 * below / count, MIN_WIDTH**2)
+            reference[ABOVE] = larger(2 * SIGMAS**2 * above / count, MIN_WIDTH**2)
