@@ -7,6 +7,7 @@ import numpy as np
 from streamer.records.batch import Array, Batch, Floats
 from streamer.records.missing import blanked
 from streamer.records.names import Hints, hints
+from streamer.records.sorting import ranks
 from streamer.records.spec import FieldSpec
 from streamer.records.values import numbers
 from streamer.settings import Role
@@ -119,9 +120,9 @@ def order_agreement(values: Floats) -> float:
     values = values[np.isfinite(values)]
     if len(values) < 3 or values.min() == values.max():
         return 0.0
-    return float(
-        np.corrcoef(np.searchsorted(np.sort(values), values), np.arange(len(values)))[0, 1]
-    )
+    if (values[1:] > values[:-1]).all():
+        return 1.0
+    return float(np.corrcoef(ranks(values, 0), np.arange(len(values)))[0, 1])
 
 
 def _counts_down(spec: FieldSpec) -> bool:

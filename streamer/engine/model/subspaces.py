@@ -17,6 +17,7 @@ from streamer.engine.structure.blankets import MAX_MEMBERS, Structure
 from streamer.records.sorting import counted, median
 
 _KNOT_LEVELS = np.array([0.02, *np.linspace(0.08, 0.92, 11), 0.98])
+_SCREENED_ROWS = 600
 
 
 class Subspace(NamedTuple):
@@ -111,6 +112,11 @@ def _curve(values: Floats, target: Floats, others: Floats) -> Floats:
     rows = np.isfinite(values + target).nonzero()[0][-2000:]
     if len(rows) < tuning.MIN_CURVE_ROWS:
         return np.zeros(0)
+    # Most curves are too slight, which a part of the rows shows as well.
+    if len(rows) > _SCREENED_ROWS:
+        part = rows[:: len(rows) // _SCREENED_ROWS + 1]
+        if not len(_curve(values[part], target[part], others[:, part])):
+            return np.zeros(0)
     values, target = values[rows], target[rows]
     knots = counted(np.sort(values)[(_KNOT_LEVELS * len(rows)).astype(np.intp)])[0]
     if len(knots) < 8:

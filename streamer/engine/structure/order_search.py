@@ -17,6 +17,7 @@ from streamer.engine.structure.mmmb import Findings
 from streamer.engine.structure.regression import Features, inflation, regress, width, workspace
 
 CANDIDATES = 12  # per field; a set of them is a bit mask
+_ROWS_PER_PASS, _LEAST_PASSES = 32, 10
 _MAX_KINDS = 32  # rarer categories share one code
 _MAX_CELLS = 1 << 12
 _PRIOR = 0.5  # Jeffreys' count for each cell of a table
@@ -66,7 +67,9 @@ def refine(findings: Findings, features: Features, values: Floats, is_category: 
     place = random.permutation(fields).astype(np.float64)
     earlier = (bit[:, :-1] * (place[None, :] < place[:, None])).sum(axis=1)
     chosen = np.zeros(fields, np.int64)
-    for heat in np.geomspace(10, 0.1, tuning.ANNEALING_PASSES):
+    # Few rows support few links, among which the best order is soon found.
+    passes = np.clip(rows // _ROWS_PER_PASS, _LEAST_PASSES, tuning.ANNEALING_PASSES)
+    for heat in np.geomspace(10, 0.1, passes):
         noise = random.gumbel(scale=heat, size=len(rivals) + fields)
         _reorder(search, bit, starts, rivals, noise, place, earlier, chosen)
         place[place.argsort(kind="stable")] = np.arange(fields)
