@@ -170,6 +170,8 @@ def _take_out_time(
 def _carried_levels(known: Array, numbers: Floats, entities: Array) -> tuple[Array, Floats]:
     """Keep what is known of entities with few rows, their levels moved as the fleet has moved."""
     tracks = np.zeros(known.shape, TRACK)
+    if not known["count"].any():
+        return tracks, np.zeros(numbers.shape[1])
     shift = means(
         np.where(known["count"][entities] > 0, numbers - known["level"][entities], np.nan)
     )

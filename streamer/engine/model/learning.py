@@ -23,6 +23,9 @@ from streamer.settings import DetectorSettings, Role
 
 TIME_OF_DAY = "time_of_day"
 _THREADS = ThreadpoolController()
+# glibc hands freed memory back once it exceeds twice the largest block freed so far (mallopt(3)).
+# Without a large one, learning spends a fifth of its time on faulting the same pages in again.
+np.empty(2**24, np.uint8)
 
 
 @dataclass(frozen=True)

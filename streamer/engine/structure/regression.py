@@ -47,6 +47,7 @@ def expand(values: Floats, is_category: Array) -> Features:
     batches = matrix[:, : rows // length * length].reshape(len(matrix), -1, length).sum(axis=2)
     covariance = np.empty((3, start[-1], start[-1]))
     covariance[0] = matrix @ matrix.T / rows
+    matrix = matrix.astype(np.float32)  # precise enough for what is never inverted
     covariance[1] = matrix[:, 1:] @ matrix[:, :-1].T / rows
     covariance[2] = batches @ batches.T / rows
     first = start[:-1]

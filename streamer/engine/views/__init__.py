@@ -227,12 +227,12 @@ class _Trial(NamedTuple):
     def statistics(self, parameters: Sequence[Array]) -> Array:
         return replay(self._among_all(parameters), self.sample, self.sample.held_out)[1]
 
-    def states(self, parameters: Sequence[Array], group: int) -> Array:
-        sample, states = self.sample, np.empty(len(self.sample.points), STATE)
+    def states(self, parameters: Sequence[Array], group: int, rows: Array) -> Array:
+        sample, states = self.sample, np.empty(len(rows), STATE)
         own = tuple(each[group : group + 1] for each in self._among_all(parameters))
-        predictions = sample.held_out[:, [group]]
-        points = sample.points[:, group * WIDTH : (group + 1) * WIDTH].copy()
-        replay(own, replace(sample, points=points), predictions, states)
+        points = sample.points[:, group * WIDTH : (group + 1) * WIDTH].take(rows, axis=0)
+        part = replace(sample, points=points, entities=sample.entities[rows])
+        replay(own, part, sample.held_out[rows, group, None], states)
         return states
 
     def _among_all(self, parameters: Sequence[Array]) -> Parameters:

@@ -86,8 +86,8 @@ class Trial(Protocol):
     def statistics(self, parameters: Sequence[Array]) -> Array:
         """(rows, subspaces), of the last view that has a weight."""
 
-    def states(self, parameters: Sequence[Array], group: int) -> Array:
-        """(rows,) STATE after each row. All groups at once would take much memory."""
+    def states(self, parameters: Sequence[Array], group: int, rows: Array) -> Array:
+        """The STATE after each of these rows. All groups at once would take much memory."""
 
 
 class Units(Protocol):

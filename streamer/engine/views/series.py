@@ -39,6 +39,7 @@ ECHO_DEAD_ZONE = 0.5  # the same in the echo
 SLUGGISH = 25  # a field that remembers more records wanders, and has an echo that much weaker
 # A provisional z^2 counts by its share of the warm-up to this power, without memory and with it.
 EARLY_DOUBT = (0.5, 3)
+_ROUGH_ROWS = 600  # that show about where a centre lies
 _LARGEST = 1e9  # of z^2, so that products fit in a float32
 
 CENTRE, BELOW, ABOVE = range(3)  # of a reference; the widths are squared
@@ -104,10 +105,11 @@ def _fit(family: Sequence[Series], sample: Sample, trial: Trial) -> list[Array]:
 
     own, rows = np.zeros((len(family), len(sample.columns)), PARAMETERS), len(sample.points)
     own["weight"], own["autocorrelation"] = 1, spread_out(sample.autocorrelation)
-    own["span"], normal = sample.span, np.flatnonzero(sample.weights == 1)
-    for group in range(len(sample.columns)):
-        for _ in range(2):  # an average starts from its centre, which the first round finds
-            states = trial.states(list(own), group)
+    own["span"], order = sample.span, np.argsort(sample.entities, kind="stable")
+    for part in (order[:_ROUGH_ROWS], order):  # an average starts from what the first round finds
+        normal = np.flatnonzero(sample.weights[part] == 1)
+        for group in range(len(sample.columns)):
+            states = trial.states(list(own), group, part)
             own["old"][:, group] = _references([states[it.name] for it in family], normal)
     widths = np.maximum(own["old"][:, :, BELOW:], each("min_width")[..., None] ** 2)
     # A few spans of an entity do not show how far a slow series goes, if it may have memory.
@@ -197,7 +199,7 @@ def _settle(values: Array, start: Array) -> None:
     reference = lanes(start)
     for turn in range(7):  # the first finds the mean
         count = total = below = above = splat(1e-9)
-        for row in range(len(values)):
+        for row in range(0, len(values), 1 if turn > 3 else len(values) // _ROUGH_ROWS + 1):
             gap = lanes(values)[row] - reference[CENTRE]
             square = _clipped_square(reference, gap)
             count, total = count + known(gap), total + sqrt(square) * (2 * (gap > 0) - 1)
