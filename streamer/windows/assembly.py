@@ -1,6 +1,7 @@
 """Assembles samples of single metrics into one record for each entity and interval."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -118,7 +119,10 @@ class Assembly:
             factorized(sample["entity"].tolist()),
             factorized(sample["series"].tolist()),
         )
-        series = np.unique(entities[1] * len(metrics[0]) + metrics[1], return_inverse=True)[1]
+        codes = entities[1] * len(metrics[0]) + metrics[1]
+        _, firsts, series, sizes = np.unique(codes, True, True, True)
+        if not is_forced and sizes.max() <= _SURVEY_GAPS:
+            return False
         gaps, owners = rhythm.gaps_within(sample["time"], series)
         gaps, owners = gaps[gaps > 0], owners[gaps > 0]
         counts = np.bincount(owners, minlength=series.max() + 1)
@@ -138,8 +142,10 @@ class Assembly:
         lateness = min(lateness, MAX_OPEN_WINDOWS * interval)
         self.grid["interval"], self.grid["lateness"] = interval, lateness
         self.rings = np.zeros((0, math.ceil(lateness / interval) + 3), np.int64)
-        pairs = set(zip(sample["entity"].tolist(), sample["series"].tolist(), strict=True))
-        self.constant = _constant_labels(pairs)
+        if any(PARTS in it for it in metrics[0]):
+            each = take(sample, firsts)
+            pairs = zip(each["entity"].tolist(), each["series"].tolist(), strict=True)
+            self.constant = _constant_labels(list(pairs))
         self.note = (
             f"Metrics are assembled every {spelled(interval)}, {why} (--interval); "
             f"a window waits {spelled(lateness)} for late ones (--lateness)."
@@ -271,13 +277,15 @@ class Assembly:
         )
 
 
-def _constant_labels(pairs: set[tuple[str, str]]) -> list[str]:
+def _constant_labels(pairs: list[tuple[str, str]]) -> list[str]:
     """Those that all series of an entity have, with one value: its region, say."""
-    shared: dict[str, set[str]] = {}
-    seen: set[tuple[str, str]] = set()
+    by_entity = defaultdict(list)
     for entity, series in pairs:
-        labels = set(series.split(PARTS)[1:])
-        shared[entity] = shared.get(entity, labels) & labels
-        seen.update((entity, label) for label in labels)
-    names = {label.partition("=")[0] for _, label in seen if len(pairs) > len(shared)}
-    return sorted(names - {it.partition("=")[0] for entity, it in seen if it not in shared[entity]})
+        by_entity[entity].append(series)
+    names, varying = set[str](), set[str]()
+    for own in set(map(frozenset, by_entity.values())):  # most entities have the same series
+        labels = [set(series.split(PARTS)[1:]) for series in own]
+        seen = set.union(*labels)
+        names.update(it.partition("=")[0] for it in seen)
+        varying.update(it.partition("=")[0] for it in seen - set.intersection(*labels))
+    return sorted(names - varying) if len(pairs) > len(by_entity) else []

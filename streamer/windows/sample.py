@@ -6,7 +6,7 @@ import numpy as np
 
 from streamer.errors import StreamerError
 from streamer.records import values as cells
-from streamer.records.batch import Array, Batch, Floats
+from streamer.records.batch import Array, Batch, Cell, Floats
 from streamer.records.inference import given_role, infer_schema
 from streamer.records.keys import KAFKA
 from streamer.settings import DetectorSettings, Role
@@ -28,14 +28,23 @@ class Sample:
     partitions: int
 
     def codes(self, *names: str) -> Array:
-        columns = [cells.labels(self.batch.column(name)).tolist() for name in names]
+        columns = [_labels(self.batch.column(name)) for name in names]
         return factorized(list(zip(*columns, strict=True)) or [()] * len(self.batch))[1]
 
     def distinct(self, name: str) -> int:
-        return len(set(cells.labels(self.batch.column(name)).tolist()) - {None})
+        return len(set(_labels(self.batch.column(name))) - {None})
 
     def share(self, name: str) -> float:
         return cells.presence(self.batch.column(name)) / len(self.batch)
+
+
+def _labels(column: Array) -> list[Cell]:
+    """A number with a fraction is its own label, which spares a call for each measurement."""
+    if column.dtype == object:
+        return list(cells.labels(column))
+    found, is_other = column.astype(object), ~np.isfinite(column) | (column == np.floor(column))
+    found[is_other] = cells.labels(column[is_other])
+    return list(found)
 
 
 def roles_of(batch: Batch, settings: DetectorSettings) -> tuple[str, dict[str, Role]]:
@@ -63,8 +72,8 @@ def sorted_fields(
             or not (present := cells.presence(column))
         ):
             continue
-        found = cells.labels(column).tolist()
-        numeric = sum(type(it) in (int, float) for it in found) / present
+        found = _labels(column)
+        numeric = sum(map([*map(type, found)].count, (int, float))) / present
         is_code = given is Role.CATEGORY or (words.is_code(name) and role is not Role.MEASUREMENT)
         if words.is_message_id(name) and len(set(found) - {None}) > _MOSTLY * present:
             continue

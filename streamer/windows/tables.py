@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -111,7 +112,11 @@ class Slots:
         try:
             return np.fromiter(map(self._index.__getitem__, cells), np.int64, len(cells))
         except KeyError:
-            return np.fromiter((self.slot(it or "") for it in cells), np.int64, len(cells))
+            names = [it or "" for it in cells]
+            new = list(filterfalse(self._index.__contains__, dict.fromkeys(names)))
+            self._index.update((name, slot) for slot, name in enumerate(new, len(self.names)))
+            self.names += new
+            return np.fromiter(map(self._index.__getitem__, names), np.int64, len(names))
 
     def keep(self, kept: Array) -> None:
         self.names = objects(self.names)[kept].tolist()
