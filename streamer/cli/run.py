@@ -1,5 +1,6 @@
 """`streamer run`: the long-running worker."""
 
+import gc
 import json
 import logging
 import os
@@ -7,7 +8,9 @@ import signal
 import sys
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from threading import Event, Timer
+from typing import TYPE_CHECKING
 
 from streamer.cli.models import new_detector
 from streamer.cli.options import with_settings
@@ -21,6 +24,9 @@ from streamer.service.ops.logs import log
 from streamer.service.settings import ServiceSettings
 from streamer.settings import DetectorSettings
 from streamer.windows.settings import WindowSettings
+
+if TYPE_CHECKING:
+    from streamer.detector import Detector
 
 GRACE_SECONDS = 25  # within the 30 that Kubernetes allows by default
 
@@ -47,13 +53,20 @@ def run(
     from streamer.service.launch import run_worker
 
     try:
-        template = partial(new_detector, detector, service.model)
+        template = partial(_template, detector, service.model)
         run_worker(kafka, formats, service, template, stop, notify, windows)
     except StreamerError as error:
         if service.log_format != "json":
             raise
         log.error("%s", error)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def _template(settings: DetectorSettings, model: Path | None) -> "Detector":
+    detector = new_detector(settings, model)
+    detector.compile()
+    gc.freeze()  # else each full collection walks all that numba has loaded, for some 100 ms
+    return detector
 
 
 class LineFormatter(logging.Formatter):
