@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.engine.jit.linking import StepCompiler
+from streamer.engine.jit.linking import KernelCompiler, StepCompiler
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -31,19 +31,25 @@ _EDITION = hashlib.blake2b(_SOURCES, digest_size=4).hexdigest()
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the result on disk where that is allowed."""
     function.__qualname__ += f"_{_EDITION}"
+    options = _OPTIONS | {"pipeline_class": KernelCompiler}
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # numba found no folder that it may write to
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**options)(function))
 
 
-def step(function: Function) -> Function:
+def step(function: Function, inline: bool = True) -> Function:
     """Compile a function that only other compiled code calls.
 
-    It is always inlined: a call would copy each array of each tuple that it is given.
+    It is inlined: a call would copy each array of each tuple that it is given.
     """
-    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
+    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": inline}
     return cast(Function, numba.njit(pipeline_class=StepCompiler, **options)(function))
+
+
+def long_step(function: Function) -> Function:
+    """A step with several callers, whose copies would take longer to compile than they save."""
+    return step(function, inline=False)
 
 
 def is_cached(function: Any) -> bool:

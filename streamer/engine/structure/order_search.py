@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.engine import tuning
-from streamer.engine.jit import Array, Floats, kernel, step
+from streamer.engine.jit import Array, Floats, kernel, long_step, step
 from streamer.engine.structure.graph import Graph
 from streamer.engine.structure.mmmb import Findings
 from streamer.engine.structure.regression import Features, inflation, regress, width, workspace
@@ -183,7 +183,7 @@ def _best_score(search: _Search, field: int, allowed: int) -> float:
     return float(scores[search.choices[field, allowed]])
 
 
-@step
+@long_step
 def _score(search: _Search, field: int, mask: int) -> float:
     """The log likelihood that these parents gain, less the price of their parameters (BIC)."""
     features = search.features
@@ -210,7 +210,7 @@ def _score(search: _Search, field: int, mask: int) -> float:
     return float(gain - (price - fair_price))
 
 
-@step
+@long_step
 def _log_evidence(search: _Search, field: int, parents: Array) -> float:
     """The Bayesian Dirichlet score of a category's table of counts."""
     cell, counts, kinds = search.cell, search.counts, search.kinds[field]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.engine import tuning
-from streamer.engine.jit import Array, Floats, kernel, step
+from streamer.engine.jit import Array, Floats, kernel, long_step, step
 from streamer.records.sorting import counted, ranks
 
 MAX_INDICATORS = 11
@@ -71,7 +71,7 @@ def width(features: Features, target: int, predictor: int) -> int:
     return int(features.straight[predictor])
 
 
-@step
+@long_step
 def regress(
     features: Features, target: int, predictors: Array, work: Floats
 ) -> tuple[float, float, float]:

@@ -6,12 +6,12 @@ To add a view, write a module with a `VIEW` (see `protocol.py`) and put it in th
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streamer.engine import tuning
-from streamer.engine.jit import Array, Floats, Struct, kernel, step
+from streamer.engine.jit import Array, Floats, Struct, kernel, long_step, step
 from streamer.engine.jit.lanes import (
     WIDTH,
     highest,
@@ -35,18 +35,16 @@ Parameters = tuple[Array, ...]  # one array for each view, with one record per g
 STATE = table("seen", "size", *(name for view in VIEWS for name in view.state))
 
 
-def _in_turn(steps: Sequence[Callable[..., Any]], index: int = 0) -> Callable[..., None]:
-    """One compiled step that calls that of each view, with the view's own parameters first."""
-    own = steps[index]
-    if index + 1 == len(steps):
-        return step(lambda parameters, group, a, b, c: own(parameters[index][group], a, b, c))
-    rest = _in_turn(steps, index + 1)
+def _in_turn(steps: Sequence[Callable[..., Any]]) -> Callable[..., None]:
+    """One compiled step that calls that of each view, with the view's own parameters first.
 
-    def call(parameters: Parameters, group: int, a: Any, b: Any, c: Any) -> None:
-        own(parameters[index][group], a, b, c)
-        rest(parameters, group, a, b, c)
-
-    return step(call)
+    Its source is written out, since numba has no loop over different functions.
+    """
+    scope: dict[str, Any] = {"__name__": __name__}
+    scope |= {f"step_{index}": own for index, own in enumerate(steps)}
+    calls = (f"step_{index}(parameters[{index}][group], a, b, c)" for index in range(len(steps)))
+    exec(f"def in_turn(parameters, group, a, b, c): {'; '.join(calls)}", scope)
+    return step(cast(Callable[..., None], scope["in_turn"]))
 
 
 _predict = _in_turn([view.predict for view in VIEWS])
@@ -84,7 +82,7 @@ def begin(scratch: Scratch, state: Array, fading: float) -> None:
         out.fading, out.first_residual = splat(fading), splat(np.nan)
 
 
-@step
+@long_step
 def score(
     parameters: Parameters, columns: Array, state: Array, point: Array, scratch: Scratch
 ) -> None:

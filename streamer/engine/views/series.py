@@ -68,8 +68,10 @@ class Series:
     alertness: float = 1.0  # for which its z^2 counts so many times
 
     def steps(self) -> tuple[Callable[..., None], Callable[..., None]]:
-        name, follow, is_two_sided = self.name, self.follow, self.is_two_sided
-        counts, echoes, opens = self.counts, bool(self.echo), bool(self.slow_span)
+        name, follow = self.name, self.follow
+        # For Python's own True and False, `_weigh` would be compiled once for each combination.
+        uses = (self.is_two_sided, self.counts, self.echo, self.slow_span)
+        is_two_sided, counts, echoes, opens = np.array(uses, bool)
 
         def score(record: Struct, before: Struct, after: Struct, out: Struct) -> None:
             own = lanes(record)
