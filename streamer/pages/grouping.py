@@ -106,12 +106,14 @@ class Index:
         return None
 
     def page_behind(self, event: Event) -> Page | None:
-        """The newest page of the fields, and the entity, that a change of baseline is about."""
+        return max(self.pages_behind(event), key=lambda it: (it.opened, it.id), default=None)
+
+    def pages_behind(self, event: Event) -> list[Page]:
+        """Those of the fields, and the entity, that a change of baseline is about."""
         about = (partition_of(event)[0], event.record_type or "", "value")
         symptoms = [Symptom(*about, it.name, sign) for it in event.changes for sign in (-1, 0, 1)]
         pages = [page for symptom in symptoms for page in self._find(symptom)]
-        pages = [page for page in pages if event.key is None or event.key in page.keys]
-        return max(pages, key=lambda it: (it.opened, it.id), default=None)
+        return [page for page in pages if event.key is None or event.key in page.keys]
 
     def _spreading(self, member: Member, symptoms: list[Symptom], time: float) -> Iterator[Page]:
         pages = {it.dedup_key: it for each in symptoms for it in self._find(each)}.values()

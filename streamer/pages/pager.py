@@ -123,8 +123,9 @@ class Pager:
 
     def command_for(self, event: Event) -> Command | None:
         """What other partitions should be told of a new baseline, if they share its page."""
-        if event.key or not event.found_at or not (page := self._index.page_behind(event)):
+        if event.key or not event.found_at or not (pages := self._index.pages_behind(event)):
             return None
+        page = max(pages, key=lambda it: (len(it.keys), -it.opened))
         own, paged = partition_of(event), {it.field for it in page.symptoms}
         if all(partition_of(self.members[it].event) == own for it in page.members):
             return None

@@ -57,6 +57,7 @@ def test_more_noise_gets_no_new_levels_but_an_early_relearn():
         (["fan"], ORIGIN, ["fan"]),
         (["fan"], Origin(topic="other", seconds=4000), []),
         (["fan"], Origin(topic="pumps", seconds=86_400), []),  # it is busy enough by itself
+        (["fan"], Origin(topic="pumps", seconds=20_000), []),  # its fault is a later one
     ],
 )
 def test_what_it_is_not_about_stays_as_it_is(fields, origin, held):

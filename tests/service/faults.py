@@ -36,14 +36,14 @@ EAGER_COMPACTION = {
 FAULTS = ["kill", "join", "freeze", "stop", "restart broker"]
 
 
-def feed(address, topic, stop):
+def feed(address, topic, stop, partitions=PARTITIONS):
     """Pumps with a probe now and then, a lasting change of `fan`, and some rubbish."""
     with Cluster(address) as cluster:
         for first in count(0, ROUND_RECORDS):
             if stop.wait(0.1) and first > DRIFT_RECORDS * 1.5:
                 return
             shift = 400 * ((first + 6000) // DRIFT_RECORDS % 2)
-            for partition in range(PARTITIONS):
+            for partition in range(partitions):
                 probes = range(700 + 31 * partition, first + ROUND_RECORDS, 230)
                 records = pumps(ROUND_RECORDS, first, partition, probes, shift)
                 while True:
@@ -125,21 +125,23 @@ def weather(broker, client, faults, seed):
         storm.running[0].until(group.paged)
         for worker in storm.running:
             worker.end(signal.SIGKILL)
-        with Group(cluster, topics=group.topics) as calm:
-            worker = calm.process("--from-beginning")
-            wait_for(calm.caught_up, 600, worker.describe)
-            return _compare(group, calm) | check_pages(group) | _timing(storm)
+        return against_calm(group, group.topic) | check_pages(group) | timing(storm)
 
 
-def _compare(group, calm):
-    published, expected = group.events(), by_id(calm.events())
-    letters, expected_letters = (
-        {(it.headers["streamer.partition"], it.headers["streamer.offset"]) for it in messages}
-        for messages in (each.cluster.read(each.names.dead_letters) for each in (group, calm))
-    )
+def against_calm(group, topic):
+    """Compare the events of a topic of wide records with those of one undisturbed worker."""
+    with Group(group.cluster, topics=[topic]) as calm:
+        worker = calm.process("--from-beginning")
+        wait_for(calm.caught_up, 600, worker.describe)
+        expected = by_id(calm.events())
+        letters, expected_letters = (
+            {(it.headers["streamer.partition"], it.headers["streamer.offset"]) for it in messages}
+            for messages in (each.cluster.read(each.names.dead_letters) for each in (group, calm))
+        )
+    published = [it for it in group.events() if it["source"]["topic"] == topic]
     ids = {event["id"] for event in published}
     return {
-        "messages": sum(group.cluster.ends(group.topic).values()),
+        "messages": sum(group.cluster.ends(topic).values()),
         "events": dict(Counter(event["type"] for event in expected.values())),
         "lost": len(expected.keys() - ids),
         "differ": sum(expected.get(event["id"]) != event for event in published),
@@ -149,7 +151,7 @@ def _compare(group, calm):
     }
 
 
-def _timing(storm):
+def timing(storm):
     seconds = storm.restore_seconds()
     median, p99, worst = np.percentile(seconds, [50, 99, 100]).round(2).tolist()
     return {

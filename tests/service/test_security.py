@@ -254,3 +254,23 @@ def test_the_documented_rights_suffice_and_a_missing_topic_is_spelled_out(secure
         assert f"Write on the transactional id {names.pages_group}" in worker.describe()
         state = b"".join(message.value or b"" for message in cluster.read(names.state_topic))
         assert PASSWORD not in worker.describe() + state.decode("latin-1")
+
+
+def test_without_write_on_the_commands_a_new_baseline_is_published_all_the_same(secured, ways):
+    limited = {**ways["plain"], "sasl_username": "limited"}
+    with Cluster(secured.address, CLIENTS[0]) as cluster, Group(cluster, 2) as group:
+        names = group.names
+        for name in (names.group_id, names.pages_group, names.windows_group):
+            grant(cluster, "GROUP", name, "READ")
+        cluster.topic(4, names.state_topic, {"cleanup.policy": "compact"})
+        own = [names.state_topic, names.incidents_topic, names.windows_topic, names.dead_letters]
+        for topic in (group.topic, names.alerts_topic, *own):
+            grant(cluster, "TOPIC", cluster.topic(name=topic), "READ", "WRITE")
+        grant(cluster, "TOPIC", cluster.topic(name=names.commands_topic), "READ")
+        flags = ["--from-beginning", "--lasting-seconds=0", "--brokers", limited.pop("brokers")]
+        worker = group.process(*flags, variables=as_variables(limited))
+        for partition, count in ((1, 50), (0, 2000)):
+            group.produce(pumps(1000) + pumps(count, 1000, fan_shift=400), partition)
+            worker.until(group.caught_up)
+        worker.until(lambda: "baseline_changed" in [it["type"] for it in group.pages()])
+        assert f"Grant Write on topic {names.commands_topic}" in worker.describe()

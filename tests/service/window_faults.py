@@ -1,4 +1,4 @@
-"""The storm of `faults.py`, on a topic of single metrics and one of raw events.
+"""The storm of `faults.py`, on all stages: topics of single metrics, raw events and wide records.
 
 The long run: python -m tests.service.window_faults --faults 100 [--client C] [--seed N]
 """
@@ -25,7 +25,8 @@ from streamer.windows import tables
 from streamer.windows.parcels import Parcel
 from streamer.windows.settings import WindowSettings
 from tests.service.cluster import Cluster
-from tests.service.faults import PARTITIONS, Storm, main
+from tests.service.faults import EAGER_COMPACTION, PARTITIONS, Storm, against_calm, main, timing
+from tests.service.faults import feed as feed_wide
 from tests.service.page_checks import check_pages
 from tests.service.pumps import WARMUP, by_id
 from tests.service.workers import QUICK_GROUP, Group
@@ -59,7 +60,7 @@ def feed(address, topics, stop):
                 orders(5 * ROUND_TICKS, rate=4, first=5 * first, pace=pace),
             )
             messages = [
-                Outgoing(topic, None, encoded(it), (), chance.randrange(PARTITIONS // 2))
+                Outgoing(topic, None, encoded(it), (), chance.randrange(PARTITIONS // 3))
                 for topic, batch in zip(topics, batches, strict=True)
                 for it in batch
             ]
@@ -74,17 +75,22 @@ def feed(address, topics, stop):
 def weather(broker, client, faults, seed):
     """Suffer the faults. Then count the rows in the windows topic, and score them undisturbed."""
     with Cluster(broker.address, client) as cluster:
-        topics = [cluster.topic(PARTITIONS // 2) for _ in range(2)]
-        with Group(cluster, topics=topics) as group, ThreadPoolExecutor(1) as thread:
+        topics = [cluster.topic(PARTITIONS // 3) for _ in range(3)]
+        with Group(cluster, topics=topics) as group, ThreadPoolExecutor(2) as threads:
+            cluster.topic(4, group.names.state_topic, EAGER_COMPACTION)
             stop = Event()
-            feeding = thread.submit(feed, broker.address, topics, stop)
+            feeding = [
+                threads.submit(feed, broker.address, topics[:2], stop),
+                threads.submit(feed_wide, broker.address, topics[2], stop, PARTITIONS // 3),
+            ]
             try:
                 storm = WindowStorm(broker, group, seed)
                 for fault in faults:
                     storm.strike(fault)
             finally:
                 stop.set()
-            feeding.result()
+            for each in feeding:
+                each.result()
             worker = storm.running[0]
             worker.until(group.caught_up)
             worker.until(storm.all_partitions_run)
@@ -93,7 +99,9 @@ def weather(broker, client, faults, seed):
             worker.until(group.paged)
             for each in storm.running:
                 each.end(signal.SIGKILL)
-            return _compare(group) | check_pages(group) | {"faults": dict(storm.done)}
+            wide = {"wide records": against_calm(group, topics[2])}
+            wide["commands"] = len(cluster.read(group.names.commands_topic))
+            return _compare(group) | wide | check_pages(group) | timing(storm)
 
 
 def _compare(group):
@@ -110,9 +118,9 @@ def _compare(group):
                 Batch((), np.zeros((len(parcels), 0)), {"parcel": objects(parcels)})
             )
         for (topic, number), lane in stage.lanes.items():
-            rows[topic, bool(number)] += lane.rows
+            rows[topic, bool(number)] += lane.rows * (topic in group.topics[:2])
             late += lane.late
-    sent = {topic: sum(group.cluster.ends(topic).values()) for topic in group.topics}
+    sent = {topic: sum(group.cluster.ends(topic).values()) for topic in group.topics[:2]}
     wanted = Counter({(topic, False): count for topic, count in sent.items()})
     wanted[group.topics[0], True] = sent[group.topics[0]]
     expected = by_id(json.loads(event.model_dump_json()) for event in events)

@@ -73,9 +73,10 @@ class Endpoints:
         return fetch(f"http://127.0.0.1:{self.port}{path}")
 
     def samples(self, name, **labels):
+        lines = [it for it in self.get("/metrics")[1].splitlines() if f"streamer_{name}" in it]
         return [
             sample
-            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for family in text_string_to_metric_families("\n".join(lines))
             for sample in family.samples
             if sample.name == f"streamer_{name}" and labels.items() <= sample.labels.items()
         ]

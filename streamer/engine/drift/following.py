@@ -12,6 +12,7 @@ from streamer.engine.drift import standing
 from streamer.engine.drift.rebasing import levels_in, rebase
 from streamer.engine.drift.regimes import Regimes
 from streamer.engine.drift.relearning import Context, triage
+from streamer.engine.features.clock import seconds_since
 from streamer.engine.features.encoding import DAY
 from streamer.events import Event
 from streamer.records.history import Block
@@ -25,14 +26,17 @@ def follow(
     """These fields changed `seconds` before the other partition relearned them.
 
     A partition that gets a lasting change's worth of records in that time is left to itself, so
-    its events do not depend on when it hears of this.
+    its events do not depend on when it hears of this. So is one whose fault began much later.
     """
     scorer, known = context.scorer, context.incidents.open
+    seconds = max(seconds, context.controls.settings.lasting_seconds)
     if scorer.records_per_day * seconds / DAY >= context.controls.lasting_records:
         return []
     protected = set(triage(context, np.zeros(len(scorer.tally), bool)).protected)
     numbers = [n for n in context.incidents.faults() if known[n].cause in names]
     if not (numbers := [it for it in numbers if it not in protected]):
+        return []
+    if not seconds_since(scorer.clock[0], numbers[0], known[numbers[0]].since) >= seconds / 2:
         return []
     for number in numbers:
         known[number].is_followed = True
