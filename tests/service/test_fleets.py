@@ -54,13 +54,13 @@ def test_a_quiet_partition_takes_a_new_baseline_when_the_busy_one_does(group):
     shifts = dict.fromkeys(range(33), 90)
     with Group(group.cluster, partitions=2) as uneven:
         send(uneven, fleet(33, 250), place)
-        send(uneven, fleet(33, 50, first=250, shifts=shifts), place)
         with uneven.worker(key="device") as worker:
-            worker.until(uneven.caught_up)
-            send(uneven, fleet(33, 50, first=300, shifts=shifts), place)
+            for minute in range(250, 450, 25):
+                send(uneven, fleet(33, 25, minute, shifts), place)
+                worker.until(uneven.caught_up)
             worker.until(lambda: uneven.ledger(1).last_command)
             worker.until(lambda: not worker.metric("open_incidents"))
-        send(uneven, fleet(33, 100, first=350, shifts=shifts), place)
+        send(uneven, fleet(33, 100, 450, shifts), place)
         uneven.catch_up(key="device")
         quiet = [it for it in uneven.events() if it["source"]["partition"] == 1]
         told = [(it["type"], it["reason"]) for it in quiet if it["type"] != "updated"]
