@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ MAX_RECORDS = 50_000  # in one message
 MAX_VALUES = 4_000_000  # records times different fields, in one message or one batch
 
 _SAMPLES = 32
+_UNPACKED_VALUES = 20_000  # Python's floats; for more, it would map new memory for each batch
 _SHAPE_LIFE = 100_000  # messages, after which fields that have gone are dropped from the shape
 _MISS_COST = 200  # how much of that life a message uses up by not fitting
 
@@ -83,15 +85,16 @@ class Decoder:
         read: Callable[[int], list[Record]],
     ) -> Decoded:
         others = _Others(read, set(shape.fields if shape else ()))
-        rows, consumed = _decode_fitting(values, shape, others)
+        fitting, consumed = _decode_fitting(values, shape, others)
         self._shape_life -= consumed + _MISS_COST * len(others.taken)
         if shape is None:
             self._shape_life = 0
 
         parts = []
         index = np.delete(np.arange(consumed), others.taken)
-        if shape and rows:
-            batch, rounded = shape.batch(rows)
+        if fitting:
+            batches, masks = zip(*fitting, strict=True)
+            batch, rounded = concat(batches), np.concatenate(masks)
             if rounded.any():
                 for message in index[rounded].tolist():
                     others.take(message, force=True)
@@ -177,21 +180,25 @@ def _flattened(nested: list[Record]) -> tuple[list[Record], set[str]]:
 
 def _decode_fitting(
     values: Sequence[bytes | None], shape: Shape | LineShape | None, others: _Others
-) -> tuple[list[Any], int]:
+) -> tuple[list[tuple[Batch, NDArray[np.bool_]]], int]:
     """Decode the messages that fit and hand the rest to `others`. Also says how far it came."""
-    rows: list[Any] = []
-    unread = iter(values)
-    while True:
+    packed, rows, unread, index = [], list[Any](), iter(values), 0
+    width = len(shape.fields) if shape else 0  # that of line protocol shows only in its batch
+    most = _UNPACKED_VALUES // width + 1 if width else len(values)
+    while index < len(values) and len(others.names) <= MAX_FIELDS:
+        before = len(rows)
         if shape:
             # `extend` keeps what it got before an error, so the loop resumes after the misfit.
             with suppress(ValueError, TypeError):
-                rows.extend(map(shape.decode, unread))
-        index = len(rows) + len(others.taken)
-        if index == len(values):
-            return rows, index
-        if shape and (row := shape.convert(values[index])) is not None:
-            rows.append(row)
-        elif not others.take(index, force=index == 0):
-            return rows, index
-        if len(others.names) > MAX_FIELDS:
-            return rows, index + 1
+                rows.extend(map(shape.decode, islice(unread, most - before)))
+        index += len(rows) - before
+        if len(rows) < most and index < len(values):
+            if shape and (row := shape.convert(values[index])) is not None:
+                rows.append(row)
+            elif not others.take(index, force=index == 0):
+                break
+            index += 1
+        if shape and len(rows) == most:
+            packed.append(shape.batch(rows))
+            rows = []
+    return packed + ([shape.batch(rows)] if shape and rows else []), index

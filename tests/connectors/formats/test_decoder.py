@@ -1,6 +1,7 @@
 """Plain JSON, the limits, and that no message depends on its neighbours."""
 
 import math
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -66,6 +67,8 @@ def test_a_message_reads_the_same_in_any_company(values, earlier):
     used.decode([value for value in earlier + values[:2] for _ in range(5)])
     assert outcomes(used, values) == alone
     assert outcomes(Decoder(FormatSettings()), values * 5) == alone * 5
+    with mock.patch("streamer.connectors.formats.decoder._UNPACKED_VALUES", 4):
+        assert outcomes(Decoder(FormatSettings()), values * 5) == alone * 5
 
 
 def test_usual_json_takes_the_quick_route(monkeypatch):
