@@ -22,6 +22,7 @@ _SCHEMA = pa.schema(
         "top_field": pa.string(),
     }
 )
+_Line = msgspec.defstruct("Line", _SCHEMA.names, gc=False)
 _FORMULA = r"^([-=+@\t\r])"  # what makes a spreadsheet evaluate a cell
 
 
@@ -49,17 +50,17 @@ class ScoreWriter(ExitStack):
         rows = np.arange(self._rows, self._rows + len(result.score))
         self._rows += len(rows)
         values = rows, result.score, result.p_value, result.flagged, result.top_field
+        if not self._writer:
+            lines = list(map(_Line, *(column.tolist() for column in values)))
+            self._file.write(msgspec.json.Encoder().encode_lines(lines))  # with null for NaN
+            return
         columns = [
             pa.array(column, kind, from_pandas=True)  # which turns NaN into null
             for column, kind in zip(values, _SCHEMA.types, strict=True)
         ]
         if self._kind == ".csv":
             columns[-1] = pc.replace_substring_regex(columns[-1], _FORMULA, r"'\1")
-        table = pa.table(columns, schema=_SCHEMA)
-        if self._writer:
-            self._writer.write_table(table)
-        else:
-            self._file.write(msgspec.json.Encoder().encode_lines(table.to_pylist()))
+        self._writer.write_table(pa.table(columns, schema=_SCHEMA))
 
 
 def kind_of(path: Path) -> str:
