@@ -38,6 +38,8 @@ class Redactor:
 
     settings: DetectorSettings
     schema: Schema | None = None
+    # The fields, with or without text, that were found to stay as they are.
+    _plain: set[tuple[str, bool]] = field(default_factory=set, init=False, compare=False)
 
     def __call__(self, batches: Sequence[Batch]) -> list[Batch]:
         """The batches of one block."""
@@ -47,14 +49,16 @@ class Redactor:
     def _redact(self, batch: Batch, sightings: dict[str, Counter[str]]) -> Batch:
         columns: dict[str, Any] = {}
         for name in batch.fields:
-            if change := self._change(name, name in batch.cells, sightings):
-                columns[name] = change(batch.column(name))
-        changed, rest = (
-            from_columns(columns, len(batch)),
-            batch.only(set(batch.fields) - columns.keys()),
-        )
+            if (kind := (name, name in batch.cells)) not in self._plain:
+                if change := self._change(*kind, sightings):
+                    columns[name] = change(batch.column(name))
+                elif len(self._plain) < MAX_FIELDS:
+                    self._plain.add(kind)
         is_keyed = KAFKA in key_fields(self.settings.key)
         meta = {k: v for k, v in batch.meta.items() if k != "message_key" or is_keyed}
+        if not columns:
+            return replace(batch, meta=meta)
+        changed, rest = from_columns(columns, len(batch)), batch.without(columns)
         numbers = np.hstack([rest.numbers, changed.numbers])
         names, cells = rest.names + changed.names, rest.cells | changed.cells
         return replace(batch, names=names, numbers=numbers, cells=cells, meta=meta)

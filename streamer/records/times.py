@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from streamer.records.batch import Array, Batch, Cell, Column, Floats
-from streamer.records.values import as_iso, is_digit_time, second, seconds
+from streamer.records.values import as_iso, epoch_second, is_digit_time, seconds
 
 TIME = np.dtype([("utc", "f8"), ("local", "f8")])  # both in seconds since 1970-01-01 00:00
 _EPOCH = datetime(1970, 1, 1)
@@ -29,7 +29,7 @@ def time_of(cell: Cell, zone: str | None) -> tuple[float, float]:
     ((3600.0, 10800.0), (7200.0, 10800.0))
     """
     if (text := as_iso(cell)) is None:
-        utc = second(cell)
+        utc = epoch_second(cell)
         return utc, utc + _offset(utc // _QUARTER, zone) if zone else utc
     try:
         parsed = datetime.fromisoformat(text)

@@ -50,9 +50,9 @@ def number(cell: Cell) -> float:
     (2.5, nan, inf)
     """
     try:
-        return math.nan if cell is None or cell == "" else float(cell)
+        return math.nan if cell is None else float(cell)
     except (ValueError, OverflowError):
-        return math.inf
+        return math.nan if cell == "" else math.inf
 
 
 def numbers(column: Column) -> Floats:
@@ -128,12 +128,16 @@ def as_iso(cell: Cell) -> str | None:
     return f"{value // 1e6:.0f}T{value % 1e6 // 1:06.0f}"
 
 
+def epoch_second(cell: Cell) -> float:
+    epoch = number(cell)
+    time = epoch / _UNITS[bisect(_UNIT_STARTS, abs(epoch))]
+    return time if abs(time) < _LAST_SECOND else math.nan
+
+
 def second(cell: Cell) -> float:
     """Epoch seconds or NaN, from ISO 8601 (no zone means UTC) or from an epoch number."""
     if (text := as_iso(cell)) is None:
-        epoch = number(cell)
-        time = epoch / _UNITS[bisect(_UNIT_STARTS, abs(epoch))]
-        return time if abs(time) < _LAST_SECOND else math.nan
+        return epoch_second(cell)
     try:
         parsed = datetime.fromisoformat(text)
     except ValueError:

@@ -18,6 +18,7 @@ from streamer.engine.features.trends import Trend, find_trend
 from streamer.engine.jit import Array, Floats
 
 _SLOTS = np.arange(SLOTS_PER_DAY)
+_HOUR = np.ones(SLOTS_PER_DAY // 24)  # a product with it adds up an hour's slots
 _SIGMAS_PER_MISS = 1.25  # a normal standard deviation over the mean absolute one
 
 
@@ -70,9 +71,11 @@ def wall_clock(when: datetime, offset: float, profile: Floats) -> str:
 
 def _by_hour(cells: Array) -> Floats:
     """(..., slots, fields) as (..., 24, fields)."""
-    return means(
-        np.moveaxis(cells.reshape(*cells.shape[:-2], 24, -1, cells.shape[-1]), -2, 0), np.nan
-    )
+    hours = cells.reshape(*cells.shape[:-2], 24, len(_HOUR), -1)
+    is_filled = hours == hours
+    counts = _HOUR @ is_filled
+    sums = _HOUR @ np.where(is_filled, hours, 0)
+    return np.asarray(sums / np.where(counts, counts, np.nan))
 
 
 def _levels(hours: Floats, is_whole: Array) -> Floats:
@@ -138,9 +141,11 @@ def _shape(cells: Array) -> tuple[Floats, Array]:
     follows = (sigmas > tuning.HOUR_SIGMAS).sum(axis=0) > tuning.SEASONAL_HOURS * len(known)
     shape = np.zeros(cells.shape[1:])
     if follows.any():
-        for hour, peak in zip(known, np.eye(len(known)), strict=True):
-            weights = np.interp(_SLOTS, middles[known], peak, period=SLOTS_PER_DAY)
-            shape[weights > 0] += np.outer(weights[weights > 0], hourly[hour])
+        ring = np.r_[known[-1], known, known[0]]  # midnight lies between the last and the first
+        at = middles[ring] + np.r_[-SLOTS_PER_DAY, np.zeros(len(known)), SLOTS_PER_DAY]
+        shares, before = np.modf(np.interp(_SLOTS, at, np.arange(len(ring))))
+        low, high = (hourly[ring[before.astype(np.intp) + it]] for it in (0, 1))
+        shape = low + (high - low) * shares[:, None]
 
     # An hour in which some slot stands out from that line is then taken slot by slot.
     bursts, sigmas = _recurring(np.subtract(cells, shape, out=cells))

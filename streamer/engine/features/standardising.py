@@ -68,8 +68,9 @@ def standardise(rows: Rows) -> Standardised:
     fleets.fit_absences(fields, rows.values, entities)
 
     measured = np.where(fields["kind"] == CATEGORY, np.nan, amounts)
-    fields["knee"] = np.where(rows.is_known, fields["knee"], scales.find_knees(measured, entities))
-    fields["is_positive"] = (fields["is_positive"] | ~rows.is_known) & ~(measured < 0).any(axis=0)
+    if (is_new := ~rows.is_known).any():
+        fields["knee"][is_new] = scales.find_knees(measured, entities)[is_new]
+    fields["is_positive"] = (fields["is_positive"] | is_new) & ~(measured < 0).any(axis=0)
     numbers, bent = measured.copy(), fields["knee"] > 0
     numbers[:, bent] = np.arcsinh(numbers[:, bent] / fields["knee"][bent])
 

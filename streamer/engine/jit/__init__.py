@@ -26,6 +26,7 @@ _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrap
 # its name, no kernel of an earlier release is ever loaded.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _EDITION = hashlib.blake2b(_SOURCES, digest_size=4).hexdigest()
+_ENTRY_POINTS: dict[object, Callable[..., Any]] = {}
 
 
 def kernel(function: Function) -> Function:
@@ -63,4 +64,14 @@ def is_cached(function: Any) -> bool:
 
 def entry_point(function: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
     """A kernel for arguments of just these types. It skips their check, which is slow."""
-    return cast(Callable[..., Any], function.compile(tuple(map(numba.typeof, arguments))))
+    key = (function, _kind(arguments))
+    if key not in _ENTRY_POINTS:  # numba takes milliseconds to work out the types
+        _ENTRY_POINTS[key] = function.compile(tuple(map(numba.typeof, arguments)))
+    return _ENTRY_POINTS[key]
+
+
+def _kind(value: Any) -> object:
+    """All that decides a value's type in compiled code."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num
+    return (type(value), *map(_kind, value)) if isinstance(value, tuple) else type(value)
