@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
@@ -18,13 +19,14 @@ from pydantic.fields import FieldInfo
 
 from streamer.cli import COMMANDS
 from streamer.errors import ConfigError
-from streamer.settings import first_problem
+from streamer.settings import DetectorSettings, first_problem
 
 PREFIX = "STREAMER_"
 
 Command = Callable[..., None]
 
 _models: dict[type[BaseModel], None] = {}  # those of the commands imported so far
+_COMMA = re.compile(r",(?![^{]*\})")  # but not among a metric's labels
 _CONFIG = typer.Option(
     "--config", envvar=f"{PREFIX}CONFIG", metavar="FILE", help="TOML file of settings."
 )
@@ -140,10 +142,12 @@ def _parse(name: str, given: Any, info: FieldInfo) -> Any:
         if isinstance(parsed, dict if origin is dict else list):
             items += parsed.items() if isinstance(parsed, dict) else parsed
             continue
-        parts = [part.strip() for part in text.split(",") if part.strip()]
+        parts = [part.strip() for part in _COMMA.split(text) if part.strip()]
         if origin is dict and not all("=" in part for part in parts):
             raise ConfigError(f"{name}: write each entry as NAME=VALUE, or give a JSON object")
-        items += [part.split("=", 1) for part in parts] if origin is dict else parts
+        # A field's name may hold `=`, as in `status=500`, and so may a client option's value.
+        split = str.rsplit if name in DetectorSettings.model_fields else str.split
+        items += [split(part, "=", 1) for part in parts] if origin is dict else parts
     return dict(items) if origin is dict else items
 
 

@@ -47,6 +47,14 @@ def test_lists_and_tables(text, monkeypatch):
     assert settings_from()[0].ignore == ("a", "b")
 
 
+def test_names_of_aggregates_and_of_metrics_with_labels_need_no_json():
+    flags = ["--min-change", "status=500=2,io{a=1,b=2}=5%", "--ignore", "io{a=1,b=3},x"]
+    settings, formats = settings_from(*flags, "--schema-registry-headers", "token=YQ==")
+    assert settings.min_change.keys() == {"status=500", "io{a=1,b=2}"}
+    assert settings.ignore == ("io{a=1,b=3}", "x")
+    assert formats.schema_registry_headers == {"token": "YQ=="}
+
+
 def test_a_secret_has_a_variable_and_no_flag(streamer, monkeypatch):
     assert "--schema-registry-auth " not in streamer("replay", "--help").out
     monkeypatch.setenv("STREAMER_SCHEMA_REGISTRY_AUTH", "me:s3cret")
