@@ -83,7 +83,7 @@ def _readable(
     is_read = given is None or given.role in (Role.CATEGORY, Role.CONSTANT)
     if is_read and (column.dtype == object or hides_numbers(name, settings.reveal)):
         return respelled(concealed(name, column, settings.reveal))
-    return column
+    return np.ascontiguousarray(column)  # it is read many times
 
 
 def _name(spec: FieldSpec) -> str:

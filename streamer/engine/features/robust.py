@@ -77,6 +77,12 @@ def centre_and_spread(values: Floats) -> tuple[Floats, Floats]:
     return centre, np.sqrt(means((values - centre) ** 2))
 
 
+def even_sample(count: int, size: int, turn: int = 0) -> Array:
+    """About `size` of `count` rows, which follow no cycle. Each turn takes the next such rows."""
+    places = (np.arange(count) * tuning.GOLDEN % 1 * count - turn * size) % count
+    return np.flatnonzero(places < size)
+
+
 def autocorrelation(values: Array) -> Floats:
     """Each column's correlation with its previous row."""
     points = filled(values)

@@ -1,6 +1,7 @@
 """Learn how each number is put on a common scale: its rate, level, spread and resolution."""
 
 import math
+from itertools import chain
 
 import numpy as np
 from scipy.special import ndtr
@@ -9,9 +10,11 @@ from streamer.engine import tuning
 from streamer.engine.features import fleets
 from streamer.engine.features.encoding import COUNTER
 from streamer.engine.features.fleets import by_entity, within_entities
-from streamer.engine.features.robust import centre_and_spread, normalised, quantiles
+from streamer.engine.features.robust import centre_and_spread, even_sample, normalised, quantiles
 from streamer.engine.jit import Array, Floats
 from streamer.records.sorting import counted, median, quantile, runs
+
+_PARTNER_ROWS = 2000  # that show whether a knee straightens a relation
 
 
 def steadier_per_second(per_second: Floats, per_record: Floats) -> Array:
@@ -57,15 +60,17 @@ def _straightening_knees(values: Floats) -> Floats:
 
     def bends(ratios: Floats, against: Floats) -> Floats:
         """(1 + knees, fields): the variance that the best line on a column leaves, as a share."""
-        plots = np.hstack([ratios, *(np.arcsinh(ratios / knee) for knee in tuning.KNEES)])
-        fits = np.square(normalised(against).T @ normalised(plots)).max(axis=0)
-        return np.asarray(1 - fits.reshape(-1, ratios.shape[1]))
+        plots = chain([ratios], (np.arcsinh(ratios / knee) for knee in tuning.KNEES))
+        against = normalised(against).T
+        fits = [np.square(against @ normalised(it)).max(axis=0) for it in plots]
+        return np.asarray(1 - np.array(fits))
 
     bent = bends(found[1:] / unit, scores[:, None])
     best = bent[1:].min(axis=0)
     is_skewed = (bent[0] > tuning.SKEWED) & (best < np.minimum(bent[0] / 4, tuning.SKEWED / 2))
     knees = np.where(is_skewed, np.take(tuning.KNEES, bent[1:].argmin(axis=0)) * middle, 0)
     if is_skewed.any():
+        values = values[even_sample(len(values), _PARTNER_ROWS)]
         bent = bends(values / unit, np.arcsinh(values[:, is_skewed] / knees[is_skewed]))
         is_partner = ~is_skewed & (
             bent[1:].min(axis=0) < np.minimum(tuning.PARTNER_GAIN * bent[0], tuning.PARTNER_BEND)

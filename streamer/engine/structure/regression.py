@@ -43,6 +43,7 @@ def expand(values: Floats, is_category: Array) -> Features:
     ]
     widths = np.array([len(block) for block in blocks])
     start, matrix = np.concatenate([[0], np.cumsum(widths)]), np.concatenate(blocks)
+    del numbers, blocks  # they are as large as the matrix
     length = max(rows // _BATCHES, 1)
     batches = matrix[:, : rows // length * length].reshape(len(matrix), -1, length).sum(axis=2)
     covariance = np.empty((3, start[-1], start[-1]))

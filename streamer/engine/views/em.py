@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamer.engine import tuning
+from streamer.engine.features.robust import even_sample
 from streamer.engine.jit import Array, kernel
 from streamer.engine.jit.lanes import gather, lanes, scratch, smaller, splat, where
 from streamer.engine.views.gaussians import COMPONENTS, SLOTS, derive, refresh, sweep
@@ -13,12 +13,6 @@ ROUGH_STEPS, ROUGH_ROWS = 4, 600  # all steps but the last see only a sample of 
 FOLDS = 3  # for held-out predictions
 _IDENTITY = np.eye(SLOTS)[np.tril_indices(SLOTS)][:, None]
 _SUMS = ("new_count", "new_sum", "new_scatter")
-
-
-def rough_rows(count: int, turn: int = 0) -> Array:
-    """An even sample of `count` rows, which follows no cycle. Each turn takes the next one."""
-    places = (np.arange(count) * tuning.GOLDEN % 1 * count - turn * ROUGH_ROWS) % count
-    return np.flatnonzero(places < ROUGH_ROWS)
 
 
 def fit_one(blank: Array, columns: Array, points: Array, weights: Array) -> Array:
@@ -34,7 +28,7 @@ def fit_one(blank: Array, columns: Array, points: Array, weights: Array) -> Arra
 def fit(blank: Array, columns: Array, points: Array, weights: Array) -> Array:
     """From seeds that are spread out, on samples of the rows. `finish` takes in all of them."""
     groups, usable = blank.copy(), np.flatnonzero(weights)
-    samples = [usable[rough_rows(len(usable), turn)] for turn in range(ROUGH_STEPS)]
+    samples = [usable[even_sample(len(usable), ROUGH_ROWS, turn)] for turn in range(ROUGH_STEPS)]
     rows = samples[0]
     overall = fit_one(blank, columns, points[rows], weights[rows])
     covariance = overall["scatter"][:, 0] / overall["count"][:, :1]

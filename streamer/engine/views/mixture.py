@@ -9,7 +9,7 @@ import numpy as np
 
 from streamer.engine import tuning
 from streamer.engine.features.calibration import calibrate
-from streamer.engine.features.robust import quantiles
+from streamer.engine.features.robust import even_sample, quantiles
 from streamer.engine.jit import Array, Floats, Struct, step
 from streamer.engine.jit.lanes import (
     Lanes,
@@ -133,8 +133,8 @@ def _fit_tail(statistics: Array) -> tuple[Array, Array]:
 
 def _surprises(statistics: Array, knots: Array, bends: Array) -> Array:
     """`_surprise` of (rows, subspaces) statistics, and 0 where they are missing."""
-    beyond = np.fmax(statistics - knots[:, None], 0)
-    return np.asarray(np.maximum(np.einsum("krs,ks->rs", beyond, bends), 0))
+    pieces = (bend * np.fmax(statistics - knot, 0) for knot, bend in zip(knots, bends, strict=True))
+    return np.asarray(np.maximum(sum(pieces), 0))
 
 
 def _blank(sample: Sample, widening: float) -> Array:
@@ -151,7 +151,7 @@ def _seriality(sample: Sample) -> float:
 
 def _trimmed(sample: Sample) -> Floats:
     """Weights that mute the strangest rows. One wide Gaussian judges: a mixture would fit them."""
-    blank, rough = _blank(sample, 0.2), em.rough_rows(len(sample.points))
+    blank, rough = _blank(sample, 0.2), even_sample(len(sample.points), em.ROUGH_ROWS)
     trimmed, points = np.interp(_seriality(sample), [0, 1], TRIMMED), sample.points[rough]
     weights = np.ones(len(points))
     for judged in (points, points, sample.points):
