@@ -37,6 +37,7 @@ class DailyMeans:
             )
         kept = min(tuning.KEPT_DAYS, tuning.KEPT_FIELD_DAYS // len(fields))
         dates, shift, today = np.floor(local / DAY), fields["centre"] - self.origin, int(now // DAY)
+        centred = np.ascontiguousarray(centred)  # or the kernel is compiled for each layout
         span = range(today - kept + 1, today + 3)
         first, last = np.fmin.reduce(dates), np.fmax.reduce(dates)
         for date in [first] if first == last else np.unique(dates):

@@ -137,7 +137,7 @@ def _reorder(
             for at in range(end, 0, -1):
                 if place[near[at]] < place[near[at - 1]]:
                     near[at], near[at - 1] = near[at - 1], near[at]
-        mask = best_at = 0
+        mask = best_at = len(near) * 0  # for a literal, the steps would be compiled once more
         best, others = -np.inf, 0.0
         for at in range(len(near) + 1):
             score = _best_score(search, field, mask) + others + noise[starts[field] + field + at]
