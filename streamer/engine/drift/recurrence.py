@@ -37,11 +37,12 @@ class Recurrence:
     def update(self, context: Context, stay: Stay) -> TrainingSet | None:
         """Count a stay that has ended. Returns its state's records, if that is now normal."""
         scorer, history, names = context.scorer, context.history, context.scorer.model.schema.names
-        if stay.flagged < tuning.MIN_STAY or (recent := history.latest(history.size)) is None:
+        if stay.flagged < tuning.MIN_STAY:
             return None
-        misfits = context.compare(recent.records).misfits()
-        is_gross, length = worst(misfits) > tuning.FAR_MISFIT, scorer.count - stay.start + 1
-        if len(own := misfits[-length:][is_gross[-length:]]) < tuning.MIN_STAY:
+        if (latest := history.latest(scorer.count - stay.start + 1)) is None:
+            return None
+        misfits = context.compare(latest.records).misfits()
+        if len(own := misfits[worst(misfits) > tuning.FAR_MISFIT]) < tuning.MIN_STAY:
             return None
         typical = quantiles(own, [0.5])[0]
         if not worst(typical) > tuning.FAR_MISFIT:
@@ -51,10 +52,9 @@ class Recurrence:
             return None
         if turns.seconds < context.controls.settings.lasting_seconds:  # NaN without a time
             return None
-        records, is_off = (
-            recent.records[_is_like(misfits, typical)],
-            np.abs(typical) > tuning.FAR_MISFIT,
-        )
+        kept = (history.latest(history.size) or latest).records
+        records = kept[_is_like(context.compare(kept).misfits(), typical)]
+        is_off = np.abs(typical) > tuning.FAR_MISFIT
         if (
             len(records) < tuning.MIN_STATE_ROWS
             or (is_off & (scorer.held | _stuck(context, records))).any()

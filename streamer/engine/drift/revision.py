@@ -105,10 +105,13 @@ class Revisions:
 
     def _admit_codes(self, context: Context, block: Batch) -> list[Event]:
         """Only once real values have come back: a field that is stuck at a code is at fault."""
-        scorer, events = context.scorer, []
-        for spec in scorer.model.schema.scored:
-            is_given = spec.name in context.controls.settings.roles
-            if not spec.extent or is_given or context.controls.is_held(spec.name):
+        scorer, events, encoded = context.scorer, [], context.scorer.model.schema.encode(block)
+        encoded[np.isinf(encoded)] = np.nan
+        ends = np.transpose([np.fmin.reduce(encoded), np.fmax.reduce(encoded)]).tolist()
+        for spec, extremes in zip(scorer.model.schema.scored, ends, strict=True):
+            if not spec.extent or not any(map(missing.looks_like_code, extremes)):
+                continue
+            if spec.name in context.controls.settings.roles or context.controls.is_held(spec.name):
                 continue
             values = missing.blanked(numbers(block.column(spec.name)), spec.missing)
             is_present = np.isfinite(values)
