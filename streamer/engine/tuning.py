@@ -110,15 +110,20 @@ ALARM_SLOPE, ALARM_OFFSET = 1.4, 3.0  # a page's surprise: slope x log(records a
 NARROW, MAX_CAUTION = 48, 2.5  # see `caution`
 PEAK_SECONDS, PEAK_RECORDS = 14 * 86400, 4000  # a field's peak fades over the shorter of these
 LEAK = 0.5  # what the pressure keeps from one record to the next
-ONE_FIELD = 0.4  # one field's rise counts at least this much, however many fields there are
-OPENS, OPENS_ANOTHER = 2.0, 3.0  # the pressure that pages, without and with an open incident
+ONE_FIELD = 0.25  # one field's rise counts at least this much, however many fields there are
+OPENS, OPENS_ANOTHER = 1.6, 2.5  # the pressure that pages, without and with an open incident
+GROSS_MARGIN = 8.0  # a surprise this far beyond a page's is gross too, however slow the stream
+GROSS_PRESSURE = 0.6  # what a gross record adds to it where bursts are to be expected
+SURE_ROWS = 1000  # fewer training rows do not show that a stream has no bursts
+BURSTY_CAUTION = 4.0  # where it has, a slow view of a field with memory needs so many times the z^2
 SHIFTED, STILL_SHIFTED = 6.0, 2.0  # a slow view's z that pages by itself, and that keeps it open
 SAME_FAULT = 16  # fields that fail within this many records of each other fail together
 SPILL = 8.0  # the surprise from which a faulty field's neighbours are weighed again without it
 WELL = 4.0  # a field with less evidence is normal
 HEALING, RECOVERY = 2.0, 64.0  # the health that a normal value adds, and that a field needs
 SLOW_SECONDS, SLOW_PACE = 900, 4.0  # records further apart heal faster, up to so many times
-FLAP_SECONDS = 10  # a flap is failing again within these, or as many records as the health needed
+FLAP_SECONDS = 10  # a flap is failing again within these, or as many records as the health needed,
+MAX_FLAP_SECONDS = 3600  # but never after these
 FLAP_FACTOR, MAX_FLAPS = 4, 6  # each one in a row multiplies the health needed
 UPDATE_SECONDS, UPDATE_GROWTH = 60.0, 10  # an update needs this time, and times the odd records
 UPDATE_AGE = 900.0  # or it has just lasted these seconds, which makes a minor one a warning
@@ -138,6 +143,7 @@ VANISHED_GAPS = 4  # a field has vanished after this many times its longest abse
 EARLY_SHARES = (0.04, 0.12, 0.36)  # of it, from which provisional models are learned
 EARLY_ROWS = 3  # for each field, and for each entity, that such a model needs
 EARLY_TRUST = 0.5  # its surprises beyond log(rows) count by its share to this power
+EARLY_SECONDS = 7 * 86400  # until it has seen so many, it asks more of a page
 
 # Relearning
 DEEP = 16  # training rows for each entity that show how one entity varies
@@ -172,6 +178,7 @@ MAX_STATES = 4  # recurring states whose turns are counted
 MAX_REGIMES, MAX_REGIME_FIELDS = 3, 2000  # remembered ones, and their fields together
 RETURN_SHARE = 0.75  # of the latest records, that must fit a regime for it to take over
 RETURN_RECORDS = 24  # that fit an earlier baseline, for an entity to be back there
+ARRIVED_RECORDS = 8  # the last of them that must be normal there, for it to take over
 
 
 def caution(fields: int) -> float:

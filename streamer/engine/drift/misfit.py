@@ -114,8 +114,11 @@ def worst(misfits: Floats) -> Floats:
     return np.asarray(np.fmax.reduce(np.abs(misfits), axis=-1, initial=np.nan))
 
 
+def typical_sizes(misfits: Floats) -> Floats:
+    """Each field's median size in these records, or 0."""
+    return quantiles(np.abs(misfits), [0.5])[0] if len(misfits) else np.zeros(misfits.shape[1])
+
+
 def gross_fields(misfits: Floats) -> Array:
     """A mask of the fields that are far off in most of these records."""
-    if not len(misfits):
-        return np.zeros(misfits.shape[1], bool)
-    return np.asarray(quantiles(np.abs(misfits), [0.5])[0] > tuning.FAR_MISFIT)
+    return typical_sizes(misfits) > tuning.FAR_MISFIT

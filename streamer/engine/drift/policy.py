@@ -76,7 +76,7 @@ class Policy:
     def review(self, context: Context) -> tuple[Scorer, list[Event]]:
         """After a block: end what stands no longer, and go back if the stream has."""
         scorer, incidents, regimes = context.scorer, context.incidents, self.regimes
-        is_away = regimes.earlier and (scorer.entries["incident"] > 0).mean() > 0.5
+        is_away = regimes.earlier and returning.is_worth_a_look(context)
         self.rebasing = [number for number in self.rebasing if number in incidents.open]
         events = rebase_accepted(context, regimes, self.rebasing) if self.rebasing else []
         if incidents.standing or is_away:
@@ -165,7 +165,9 @@ class Policy:
             self.setbacks = min(self.setbacks + 1, tuning.MAX_SETBACKS)
             self.next_try = current.count + context.controls.lasting_records // 4 * 2**self.setbacks
             return current, []
-        # The gaps in a training set say nothing of the stream's pace.
+        # The gaps in a training set say nothing of the stream's pace, unless it has all records.
+        if job.cause == "warm-up":
+            current.clock["gap"] = model.clock["gap"]
         model = replace(model, clock=current.clock.copy())
         if job.cause in ("warm-up", "fleet"):
             return self._hand_over(context, model, model.shift, [], job.accepted)

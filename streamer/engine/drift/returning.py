@@ -7,13 +7,15 @@ of its records fits a remembered baseline, which soon takes over again.
 import numpy as np
 
 from streamer.engine import tuning
-from streamer.engine.drift.misfit import Comparison, gross_fields, worst
+from streamer.engine.drift.misfit import Comparison, typical_sizes, worst
 from streamer.engine.drift.regimes import Regime, Regimes
 from streamer.engine.drift.relearning import Context
 from streamer.engine.incidents import lifecycle
 from streamer.engine.jit import Array, Floats
 from streamer.records.batch import Batch
 from streamer.records.history import Block
+
+_LOOK_BLOCKS = 8
 
 
 class Recognition:
@@ -58,6 +60,10 @@ class Recognition:
                     tuning.RETURN_RECORDS, tuning.RETURN_SHARE * (scorer.count - number)
                 )
                 is_alone = scorer.entities.state["seen"][who] == scorer.count
+                if known := self._context.incidents.open.get(number):
+                    # On the way there, the earlier model would object at once.
+                    known.near = (known.near + 1) * bool(worst(misfits[owned]) < tuning.NEAR_MISFIT)
+                    is_steady &= known.near >= tuning.ARRIVED_RECORDS
                 if is_steady and is_alone and worst(misfits) < tuning.FAR_MISFIT:
                     self.regime = regime
                 return
@@ -75,6 +81,16 @@ class Recognition:
         )
 
 
+def is_worth_a_look(context: Context) -> bool:
+    """Whether most of a block is in incidents. Old ones that are no return are seldom looked at."""
+    scorer, known = context.scorer, context.incidents.open
+    if not (scorer.entries["incident"] > 0).mean() > 0.5:
+        return False
+    blocks = (scorer.count - scorer.entries["incident"].max()) // tuning.BLOCK
+    is_due = blocks < _LOOK_BLOCKS or blocks % _LOOK_BLOCKS == 0
+    return bool(is_due or any(it.is_return for it in known.values()))
+
+
 def regime_of(
     context: Context, regimes: Regimes, block: Block, recovered: list[int]
 ) -> Regime | None:
@@ -83,14 +99,17 @@ def regime_of(
     A model that was learned from noise has no objection to the calm, so a recovery also counts.
     """
     compared = context.compare(block.records)
-    if not (recovered or gross_fields(compared.misfits()).any()):
+    present = typical_sizes(compared.misfits())
+    if not (recovered or (present > tuning.FAR_MISFIT).any()):
         return None
     is_over = recovered and len(recovered) == len(context.incidents.standing)
     rows = slice(-tuning.RETURN_RECORDS if is_over else 0, None)
     for regime in reversed(regimes.earlier):
         if not regime.faults or not context.incidents.standing.keys().isdisjoint(regime.faults):
-            misfits = compared.misfits(regime.model, regime.shift)
-            if (worst(misfits[rows]) < tuning.FAR_MISFIT).mean() >= tuning.RETURN_SHARE:
+            misfits = compared.misfits(regime.model, regime.shift)[rows]
+            is_on_the_way = np.minimum(present, typical_sizes(misfits)) > tuning.NEAR_MISFIT
+            fits = worst(misfits) < tuning.FAR_MISFIT
+            if fits.mean() >= tuning.RETURN_SHARE and not is_on_the_way.any():
                 return regime
     return None
 

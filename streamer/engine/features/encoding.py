@@ -170,6 +170,11 @@ def own_variance(field: Struct, track: Struct) -> Array:
     return variance
 
 
+def has_bursts(fields: Array) -> bool:
+    """Whether some field was gross time and again in training, as in most real systems."""
+    return bool(np.maximum(fields["highest"], -fields["lowest"]).max() > tuning.FAR_MISFIT)
+
+
 def is_absent(field: Struct, track: Struct) -> Array:
     """Whether an entity has stopped reporting a field that others still report."""
     absent: Array = (field["absent_after"] > 0) & (track["absent"] > 1 + field["absent_after"])
@@ -357,7 +362,7 @@ def encode_all(
     for start in range(0, len(numbers), tuning.BLOCK):
         rows = slice(start, start + tuning.BLOCK)
         part = np.ascontiguousarray(numbers[rows])
-        values = np.full(part.shape, np.nan, VALUE)
+        values = np.full((len(part), part.shape[1] * len(VALUE)), np.nan).view(VALUE)
         _encode_all(encoding, part, times[rows], entities[rows], tracks, points[rows], values)
         for column, name in zip(columns, names, strict=True):
             column[rows] = values[name]

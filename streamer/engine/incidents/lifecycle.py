@@ -3,10 +3,11 @@
 - Each open incident, oldest first, hides its fields. The rest of the record is judged without them,
   so a younger incident is judged without the older faults, and the other fields stay watched.
 - Evidence that rises above each field's own fading peak adds to the entity's pressure.
-- A fault begins with a gross surprise in the rest, with a surprise beyond the alert budget and
-  enough pressure, or with a slow view that is far out. On top of an incident, more pressure.
-  A burst of a size that the field often had in training needs pressure too. A provisional model
-  always does, and more of it.
+- A fault begins with a surprise beyond the alert budget and enough pressure, or with a slow view
+  that is far out. On top of an incident, and under a provisional model, it needs more pressure.
+- A gross surprise in the rest needs none. Where bursts are to be expected it only adds to the
+  pressure, so that a lone spike pages if it is new, and any fault if it goes on. It does neither
+  under a provisional model, or if the field often had a burst of that size.
 - Its field joins the incident of a fault that began just before, or of a faulty member of its
   blanket that explains it, or else **opens** one. That **supersedes** an incident with the same
   cause, and the oldest if there are too many.
@@ -186,7 +187,6 @@ def _without(scorer: Arrays, who: int, slot: int, point: Array, values: Array) -
 def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> int:
     """The field in which a fault begins with this record, or -1."""
     entity, limits = scorer.entities[who], scorer.thresholds[0]
-    alarm, trust = limits.alarm, limits.trust
     rises = top_rise = top_shift = splat(0)
     for group in scorer.scratch.evidence:
         rise = where(known(lanes(group).own_rise), lanes(group).own_rise, 0)
@@ -198,12 +198,15 @@ def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> i
         total(rises) / np.sqrt(len(scorer.members)), tuning.ONE_FIELD * highest(top_rise)
     )
     entity.was_odd = whole.surprise > tuning.STRANGE_SURPRISE
-    needed = (tuning.OPENS_ANOTHER if entity.open else tuning.OPENS) / np.sqrt(trust)
-    is_pressed = entity.pressure > needed
-    is_gross = rest.top >= 0 and rest.surprise > max(alarm, tuning.GROSS)
-    if is_gross and (is_pressed or (trust == 1 and not _is_usual_burst(scorer, rest.top))):
+    needed = (tuning.OPENS_ANOTHER if entity.open else tuning.OPENS) / np.sqrt(limits.trust)
+    is_gross = rest.top >= 0 and rest.surprise > limits.gross
+    if is_gross and limits.trust == 1 and not _is_usual_burst(scorer, rest.top):
+        if not limits.expects_bursts:
+            return rest.top
+        entity.pressure += tuning.GROSS_PRESSURE
+    if entity.pressure > needed and is_gross:
         return rest.top
-    if is_pressed and whole.surprise > alarm:
+    if entity.pressure > needed and whole.surprise > limits.alarm:
         return _most_risen(scorer, who)
     return _most_shifted(scorer, who) if highest(top_shift) > tuning.SHIFTED**2 else -1
 
@@ -291,6 +294,7 @@ def _join_or_open(entity: Struct, incidents: Array, field: int, number: int, now
     # An entity that fails again right after recovering must stay healthy for longer next time.
     if not entity.open:
         is_soon = entity.seen - entity.closed_at < _health_needed(entity)
+        is_soon &= not now - entity.closed_time > tuning.MAX_FLAP_SECONDS
         is_soon |= now - entity.closed_time < tuning.FLAP_SECONDS
         entity.flaps = (
             min(entity.flaps + 1, tuning.MAX_FLAPS) if entity.closed_at and is_soon else 0

@@ -96,6 +96,7 @@ class OpenIncident:
     fields: list[FieldExplanation] = field(default_factory=list)
     rank: int = 0  # sets its `dedup_key` apart from those of standing incidents with its cause
     is_return: bool = False  # to an earlier regime, and so not reported
+    near: int = 0  # its latest records in a row that were normal in that regime
     ignored: list[str] = field(default_factory=list)  # fields whose departure did not matter
     is_muted: bool = False  # and so not learned
     unmuted: int = 0  # the record count at which it last stopped being so

@@ -10,7 +10,7 @@ import numpy as np
 from streamer.engine import tuning, views
 from streamer.engine.features.calibration import recalibrate
 from streamer.engine.features.daily import DailyMeans
-from streamer.engine.features.encoding import DAY, VALUE, Encoding, blank_points
+from streamer.engine.features.encoding import DAY, VALUE, Encoding, blank_points, has_bursts
 from streamer.engine.jit import Array, Floats
 from streamer.engine.jit.lanes import WIDTH, spread_out
 from streamer.engine.model.departures import Departures
@@ -34,7 +34,9 @@ THRESHOLDS = np.dtype(
     [
         ("flag", "f8"),  # the surprise from which a record is flagged
         ("alarm", "f8"),  # ... may open an incident; infinite for none at all
+        ("gross", "f8"),  # ... may do so without pressure
         ("report", "f8"),  # ... gets an event of its own
+        ("expects_bursts", "f8"),  # 1 or 0
         ("fading", "f8"),  # how much faster than by default the fields' peaks fade
         ("sure", "f8"),  # beyond this surprise, a provisional model's counts
         ("trust", "f8"),  # by this share; 1 for any other model
@@ -93,8 +95,11 @@ class Scorer:
         self.progress, self.thresholds = np.zeros(1, PROGRESS), np.full(1, np.inf, THRESHOLDS)
         self.thresholds[["fading", "sure", "trust"]] = 1, 0, 1
         # Where fields burst, some other one soon will, in a way that the training set lacked.
-        reach = np.maximum(baseline.fields["highest"], -baseline.fields["lowest"]).max()
-        self._caution = tuning.caution(fields) if reach > tuning.FAR_MISFIT else 1.0
+        is_bursty = has_bursts(baseline.fields)
+        self._caution = tuning.caution(fields) if is_bursty else 1.0
+        self.thresholds["expects_bursts"] = is_bursty or model.learned_from < tuning.SURE_ROWS
+        for own in self.parameters[1:-1]:
+            own["alertness"] *= 1 - 0.75 * (1 - own["dead_zone"] / 9) * is_bursty
         self.heard = np.zeros(fields, np.int64)
         self.progress["per_day"] = self.records_per_day
         self.departures = Departures.start(baseline.reference)
@@ -231,9 +236,14 @@ class Scorer:
         self._share_budget(controls)
 
     def _share_budget(self, controls: Controls) -> None:
-        rarity = math.log(float(self.progress["per_day"][0]) / controls.budget)
-        alarm = tuning.ALARM_SLOPE * rarity - tuning.ALARM_OFFSET
-        self.thresholds["alarm"] = alarm * self._caution
+        per_day = float(self.progress["per_day"][0])
+        alarm = tuning.ALARM_SLOPE * math.log(per_day / controls.budget) - tuning.ALARM_OFFSET
+        alarm *= self._caution
+        gross = max(alarm, min(alarm + tuning.GROSS_MARGIN, tuning.GROSS))
+        if self.model.renew_at:  # the less time it has seen, the nearer to gross a page must be
+            seconds = self.model.learned_from / per_day * DAY
+            alarm += (gross - alarm) * max(1 - seconds / tuning.EARLY_SECONDS, 0)
+        self.thresholds[["alarm", "gross"]] = alarm, gross
         self.thresholds["fading"] = math.sqrt(controls.settings.alert_budget)
 
     def end_block(self, controls: Controls) -> None:
