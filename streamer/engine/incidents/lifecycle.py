@@ -192,12 +192,9 @@ def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> i
         rise = where(known(lanes(group).own_rise), lanes(group).own_rise, 0)
         rises, top_rise = rises + rise, larger(top_rise, rise)
         top_shift = larger(top_shift, lanes(group).new_shift)
-    # The pressure leaks, unless the records stay odd with no incident to explain them.
-    entity.pressure *= 1 if entity.was_odd and not entity.open else tuning.LEAK
-    entity.pressure += max(
+    entity.pressure = tuning.LEAK * entity.pressure + max(
         total(rises) / np.sqrt(len(scorer.members)), tuning.ONE_FIELD * highest(top_rise)
     )
-    entity.was_odd = whole.surprise > tuning.STRANGE_SURPRISE
     needed = (tuning.OPENS_ANOTHER if entity.open else tuning.OPENS) / np.sqrt(limits.trust)
     is_gross = rest.top >= 0 and rest.surprise > limits.gross
     if is_gross and limits.trust == 1 and not _is_usual_burst(scorer, rest.top):
@@ -268,7 +265,7 @@ def _count_odd(incident: Struct, position: int, time: float, surprise: float, no
 def _carried_by(scorer: Arrays, who: int, field: int) -> int:
     """The slot of a faulty blanket member's incident, if the field only follows that; or -1."""
     tracks, evidence = scorer.tracks[who], scorer.scratch.evidence[field // WIDTH]
-    if tracks[field].owner or not abs(evidence.first_residual[field % WIDTH]) < tuning.ORDINARY:
+    if tracks[field].owner or not evidence.unexplained[field % WIDTH] < 1:
         return -1
     for other in scorer.members[field, : scorer.blanket_sizes[field]]:
         if tracks[other].owner:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamer.engine import tuning, views
-from streamer.engine.features.encoding import CATEGORY, blank_points, zero_column
+from streamer.engine.features.encoding import CATEGORY, blank_points, has_bursts, zero_column
 from streamer.engine.features.robust import autocorrelation, filled, means, quantiles
 from streamer.engine.features.standardising import Standardised
 from streamer.engine.jit import Array, Floats
@@ -93,7 +93,8 @@ def _sample(
     kinds[:fields] = np.where(is_category, CATEGORICAL, rows.rests)
     kinds[zeros + 2 :] = kinds[encoding.effects["field"]]
     states = _rare_states(rows.amounts[kept], is_category, rows.rests)
-    facts = (columns, kinds, floors, states, *pace, *_over_time(points[:, :fields], entities))
+    facts = (columns, kinds, floors, states, *pace, has_bursts(rows.fields))
+    facts = (*facts, *_over_time(points[:, :fields], entities))
     return subspaces, Sample(points, entities, fields, *facts, np.zeros(0), np.zeros(0))
 
 

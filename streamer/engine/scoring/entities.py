@@ -26,7 +26,6 @@ ENTITY = np.dtype(
         ("lead", "f8"),  # how far that time was ahead of the stream's clock
         ("pressure", "f8"),  # a leaky sum of the evidence above the fields' peaks
         ("pressed_at", "i8"),  # `seen` when a fault last began
-        ("was_odd", "i8"),  # whether its last record was
         ("open", "i8"),  # incidents
         ("rebased_at", "i8"),  # `seen` when it was given levels of its own, or 0
         ("flaps", "i8"),  # how often in a row it has failed again right after recovering

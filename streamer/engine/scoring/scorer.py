@@ -98,8 +98,6 @@ class Scorer:
         is_bursty = has_bursts(baseline.fields)
         self._caution = tuning.caution(fields) if is_bursty else 1.0
         self.thresholds["expects_bursts"] = is_bursty or model.learned_from < tuning.SURE_ROWS
-        for own in self.parameters[1:-1]:
-            own["alertness"] *= 1 - 0.75 * (1 - own["dead_zone"] / 9) * is_bursty
         self.heard = np.zeros(fields, np.int64)
         self.progress["per_day"] = self.records_per_day
         self.departures = Departures.start(baseline.reference)

@@ -79,7 +79,7 @@ def begin(scratch: Scratch, state: Array, fading: float) -> None:
         out = lanes(evidence)
         _copy(state[group], scratch.after[group])
         out.own_part = out.own_shift = out.own_rise = out.own_blame = splat(np.nan)
-        out.fading, out.first_residual = splat(fading), splat(np.nan)
+        out.fading, out.unexplained = splat(fading), splat(np.nan)
 
 
 @long_step
@@ -113,7 +113,10 @@ def _weigh(
     half = 0.5 * (position - predicted.expected) / predicted.spread
     size = 2 * log(magnitude(half) + sqrt(half * half + 1)) + 0 * half  # 2 asinh(residual / 2)
     out.residual = where(half < 0, 0 - size, size)
-    out.first_residual = where(known(out.first_residual), out.first_residual, out.residual)
+    # Far out, a relation is extrapolated, and need only explain the larger part.
+    allowed = larger(tuning.NEAR_MISFIT * predicted.spread, 0.5 * magnitude(position))
+    unexplained = magnitude(position - predicted.expected) / allowed
+    out.unexplained = where(known(out.unexplained), out.unexplained, unexplained)
     attempt.size, attempt.seen = larger(size, magnitude(position)), 1 + 0 * position
     out.restart = larger(before.size > 2 * larger(attempt.size, tuning.ORDINARY), 1 - before.seen)
     out.part = out.shift = out.echo = splat(0)

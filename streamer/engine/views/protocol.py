@@ -45,7 +45,7 @@ EVIDENCE = table(
     "new_shift",  # the same if it is above its fading peak
     "rise",  # of the evidence above its fading peak
     "statistic",  # of the last view that has a weight, for fitting it
-    "first_residual",  # given the whole blanket, faulty members included
+    "unexplained",  # by the whole blanket, faulty members included; above 1 is a fault of its own
     # As they were before the field was hidden. NaN if it is missing.
     "own_part",
     "own_shift",
@@ -67,6 +67,7 @@ class Sample:
     rare_states: list[Array]  # the rows of each rare value that recurs in a discrete field
     span: float  # an entity's records in the time for which a disturbance counts in the ranking
     share: float  # of the warm-up, for a provisional model; otherwise 1
+    is_bursty: bool  # and so odder at times than any training set shows
     # Per field.
     autocorrelation: Floats  # with its entity's last value
     memory: Floats  # the same from 0, where that value says nothing, to 1

@@ -33,7 +33,8 @@ from streamer.engine.views.protocol import Remark, Sample, Trial, Units, View
 SIGMAS = 2.5  # one-sided standard deviations in a width
 MIN_WIDTH = 0.15  # about that of a slow average of independent values
 CLIP = 1.5  # a reference learns a value as at most this many widths out
-RECENT = 3000  # records behind the recent reference
+RECENT_SPANS = 56  # of the sample behind the recent reference: a week, or some 2,000 records
+MIN_RECENT = 100  # records
 DEAD_ZONE = 9.0  # taken off z^2 in a field without memory, so that averages dilute no single record
 ECHO_DEAD_ZONE = 0.5  # the same in the echo
 SLUGGISH = 25  # a field that remembers more records wanders, and has an echo that much weaker
@@ -119,13 +120,15 @@ def _fit(family: Sequence[Series], sample: Sample, trial: Trial) -> list[Array]:
     depth = rows / np.count_nonzero(np.bincount(sample.entities))
     doubt = 2 * each("slow_span") / depth * np.clip(memory + 1 / np.sqrt(depth), 0, 1)
     own["old"][:, :, BELOW:] = widths * (1 + doubt[:, :, None]) ** 2
-    own["recent"], own["gain"] = own["old"], tuning.LEARN_EVERY / min(rows, RECENT)
+    recent = max(RECENT_SPANS * sample.span, MIN_RECENT)
+    own["recent"], own["gain"] = own["old"], tuning.LEARN_EVERY / min(rows, recent)
     own["weight"] = np.where(each("is_level"), spread_out(sample.steadiness), 1)
     own["dead_zone"] = (1 - memory) * DEAD_ZONE
     briskness = np.minimum((1 - own["autocorrelation"]) * SLUGGISH, 1)
     own["echo"] = each("echo") * memory.max() * briskness
     trust = sample.share ** np.interp(memory, [0, 1], EARLY_DOUBT)
-    own["alertness"] = each("alertness") * trust / tuning.caution(sample.fields)
+    caution = tuning.caution(sample.fields) * tuning.BURSTY_CAUTION ** (memory * sample.is_bursty)
+    own["alertness"] = each("alertness") * trust / caution
     return list(own)
 
 
@@ -191,7 +194,7 @@ def _learn(own: Struct, value: Lanes, learns: Lanes) -> None:
     for side, is_there in ((BELOW, gap < 0), (ABOVE, gap > 0)):
         width = own.recent[side] + gain * (2 * SIGMAS**2 * is_there * square - own.recent[side])
         own.recent[side] = larger(width, MIN_WIDTH**2)
-    least = tuning.LEARN_EVERY / RECENT
+    least = tuning.LEARN_EVERY / larger(RECENT_SPANS * own.span, MIN_RECENT)
     own.gain = where(own.weight, larger(own.gain - gain * gain, least), 0)  # 1 / records learned
 
 
