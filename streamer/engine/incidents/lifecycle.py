@@ -61,7 +61,7 @@ def follow_record(
     if field < 0:
         return signals > 0
     slot = _carried_by(scorer, who, field)
-    slot = slot if slot >= 0 else _join_or_open(entity, incidents, field, count, now)
+    slot = slot if slot >= 0 else _join_or_open(entity, incidents, field, count, time, now)
     if incidents[slot].count and scorer.tracks[who, field].owner:
         return signals > 0  # the same fault, in a field that an incident has already
     if not incidents[slot].count:
@@ -192,7 +192,9 @@ def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> i
         rise = where(known(lanes(group).own_rise), lanes(group).own_rise, 0)
         rises, top_rise = rises + rise, larger(top_rise, rise)
         top_shift = larger(top_shift, lanes(group).new_shift)
-    entity.pressure = tuning.LEAK * entity.pressure + max(
+    # The pressure leaks, unless the records stay beyond the budget with no incident to explain them.
+    entity.pressure *= 1 if whole.surprise > limits.alarm and not entity.open else tuning.LEAK
+    entity.pressure += max(
         total(rises) / np.sqrt(len(scorer.members)), tuning.ONE_FIELD * highest(top_rise)
     )
     needed = (tuning.OPENS_ANOTHER if entity.open else tuning.OPENS) / np.sqrt(limits.trust)
@@ -274,7 +276,9 @@ def _carried_by(scorer: Arrays, who: int, field: int) -> int:
 
 
 @step
-def _join_or_open(entity: Struct, incidents: Array, field: int, number: int, now: float) -> int:
+def _join_or_open(
+    entity: Struct, incidents: Array, field: int, number: int, time: float, now: float
+) -> int:
     """The slot for a newly blamed field."""
     newest, free = 0, -1
     for slot, incident in enumerate(incidents):
@@ -282,7 +286,9 @@ def _join_or_open(entity: Struct, incidents: Array, field: int, number: int, now
             newest = slot
         if not incident.number:
             free = slot
-    is_same = entity.open and entity.seen - entity.pressed_at <= tuning.SAME_FAULT
+    is_young = time - incidents[newest].time[FIRST] <= tuning.SAME_SECONDS
+    reach = tuning.SAME_AT_MOST if is_young else tuning.SAME_FAULT
+    is_same = entity.open and entity.seen - entity.pressed_at <= reach
     entity.pressed_at = entity.seen
     if is_same or free < 0:
         if incidents[newest].signal == RECOVERED:

@@ -127,7 +127,8 @@ def _fit(family: Sequence[Series], sample: Sample, trial: Trial) -> list[Array]:
     briskness = np.minimum((1 - own["autocorrelation"]) * SLUGGISH, 1)
     own["echo"] = each("echo") * memory.max() * briskness
     trust = sample.share ** np.interp(memory, [0, 1], EARLY_DOUBT)
-    caution = tuning.caution(sample.fields) * tuning.BURSTY_CAUTION ** (memory * sample.is_bursty)
+    caution = tuning.BURSTY_CAUTION ** (memory * sample.is_bursty)
+    caution = np.maximum(caution, tuning.caution(sample.fields))
     own["alertness"] = each("alertness") * trust / caution
     return list(own)
 
