@@ -142,5 +142,5 @@ def _borrow(scorer: Arrays, who: int) -> int:
     for field in range(scorer.tracks.shape[1]):
         scorer.tracks[SPARE, field] = scorer.tracks[source, field]
     for group in range(scorer.views.shape[1]):
-        scorer.views[SPARE, group] = scorer.views[source, group]
+        views.copy_state(scorer.views[source, group], scorer.views[SPARE, group])
     return SPARE

@@ -192,8 +192,8 @@ def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> i
         rise = where(known(lanes(group).own_rise), lanes(group).own_rise, 0)
         rises, top_rise = rises + rise, larger(top_rise, rise)
         top_shift = larger(top_shift, lanes(group).new_shift)
-    # The pressure leaks, unless the records stay beyond the budget with no incident to explain them.
-    entity.pressure *= 1 if whole.surprise > limits.alarm and not entity.open else tuning.LEAK
+    # The pressure leaks, unless the records stay odd with no incident to explain them.
+    entity.pressure *= 1 if whole.surprise > tuning.STAYS_ODD and not entity.open else tuning.LEAK
     entity.pressure += max(
         total(rises) / np.sqrt(len(scorer.members)), tuning.ONE_FIELD * highest(top_rise)
     )

@@ -13,7 +13,7 @@ from streamer.engine.scoring.scorer import Arrays
 class Judgement(NamedTuple):
     evidence: float
     rank: float
-    surprise: float  # among records outside incidents, or `firm` if that is more
+    surprise: float  # among records outside incidents, or that of one field if it is more
     firm: float  # of a new, rare, stuck or blatant value, which stands by itself; or 0
     shown: float  # the part of that which the record's p-value shows
     top: int  # the field to blame, or -1 if there is nothing to score
@@ -48,10 +48,10 @@ def judge(scorer: Arrays, who: int, values: Array) -> Judgement:
             echoed_top, most_echoed = field, blame + group.last_part[lane]
     plain, rank, oddest = views.combine(evidence, len(values))
     calm, place = scorer.calibration[CALM], locate(scorer.calibration[ODDEST], oddest)
-    blatant = surprise_of(scorer.calibration[ODDEST], oddest, place)
-    blatant *= blatant >= tuning.GROSS
+    lone = surprise_of(scorer.calibration[ODDEST], oddest, place)
+    lone, blatant = lone * (lone >= tuning.LONE), lone * (lone >= tuning.GROSS)
     firm, shown = max(firm, blatant), max(shown, blatant * (blatant >= tuning.BLATANT))
-    surprise = max(surprise_of(calm, plain, locate(calm, plain)), firm)
+    surprise = max(surprise_of(calm, plain, locate(calm, plain)), max(lone, firm))
     surprise, shown = doubted(scorer, surprise), doubted(scorer, shown)
     return Judgement(plain, rank, surprise, firm, shown, top, echoed_top, int(place))
 

@@ -236,6 +236,8 @@ class Scorer:
     def _share_budget(self, controls: Controls) -> None:
         per_day = float(self.progress["per_day"][0])
         alarm = tuning.ALARM_SLOPE * math.log(per_day / controls.budget) - tuning.ALARM_OFFSET
+        if alarm > tuning.LONE:  # two tests share the budget: of all fields, and of the oddest
+            alarm += math.log(2)
         alarm *= self._caution
         gross = max(alarm, min(alarm + tuning.GROSS_MARGIN, tuning.GROSS))
         if self.model.renew_at:  # the less time it has seen, the nearer to gross a page must be

@@ -66,7 +66,7 @@ class Scratch(NamedTuple):
 
 
 @step
-def _copy(source: Struct, target: Struct) -> None:
+def copy_state(source: Struct, target: Struct) -> None:
     """numba would assign a record byte by byte."""
     for column in range(len(lanes(source).all)):
         lanes(target).all[column] = lanes(source).all[column]
@@ -77,7 +77,7 @@ def begin(scratch: Scratch, state: Array, fading: float) -> None:
     """Before each record."""
     for group, evidence in enumerate(scratch.evidence):
         out = lanes(evidence)
-        _copy(state[group], scratch.after[group])
+        copy_state(state[group], scratch.after[group])
         out.own_part = out.own_shift = out.own_rise = out.own_blame = splat(np.nan)
         out.fading, out.unexplained = splat(fading), splat(np.nan)
 
@@ -146,7 +146,7 @@ def _weigh(
 def advance(state: Array, scratch: Scratch) -> None:
     """Move an entity's state on."""
     for group in range(len(state)):
-        _copy(scratch.after[group], state[group])
+        copy_state(scratch.after[group], state[group])
 
 
 @step
@@ -278,4 +278,4 @@ def _replay(
         advance(states[entity], scratch)
         scores[0, row], scores[1, row], scores[2, row] = combine(scratch.evidence, fields)
         if len(trace):
-            _copy(scratch.after[0], trace[row])
+            copy_state(scratch.after[0], trace[row])
