@@ -113,9 +113,11 @@ PEAK_SECONDS, PEAK_RECORDS = 14 * 86400, 4000  # a field's peak fades over the s
 LEAK = 0.6  # what the pressure keeps from one record to the next,
 STAYS_ODD = 4.0  # but all of it beyond this surprise, so that a creep adds up
 ONE_FIELD = 0.25  # one field's rise counts at least this much, however many fields there are
-OPENS, OPENS_ANOTHER = 1.6, 2.5  # the pressure that pages, without and with an open incident
+OPENS, OPENS_ANOTHER = 2.0, 3.2  # the pressure that pages, without and with an open incident
 GROSS_MARGIN = 8.0  # a surprise this far beyond a page's is gross too, however slow the stream
-GROSS_PRESSURE = 0.6  # what a gross record adds to it where bursts are to be expected
+# Where bursts are to be expected, a gross record only adds this to the pressure. As every page
+# then needs some, it needs a smaller share.
+GROSS_PRESSURE, BURSTY_SHARE = 0.6, 0.8
 SURE_ROWS = 500  # fewer training rows do not show that a stream has no bursts
 BURSTY_CAUTION = 8.0  # where it has, a slow view of a field with memory needs so many times the z^2
 SHIFTED, STILL_SHIFTED = 6.0, 2.0  # a slow view's z that pages by itself, and that keeps it open

@@ -198,6 +198,7 @@ def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> i
         total(rises) / np.sqrt(len(scorer.members)), tuning.ONE_FIELD * highest(top_rise)
     )
     needed = (tuning.OPENS_ANOTHER if entity.open else tuning.OPENS) / np.sqrt(limits.trust)
+    needed *= tuning.BURSTY_SHARE if limits.expects_bursts else 1.0
     is_gross = rest.top >= 0 and rest.surprise > limits.gross
     if is_gross and limits.trust == 1 and not _is_usual_burst(scorer, rest.top):
         if not limits.expects_bursts:
