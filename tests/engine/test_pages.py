@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamer import Detector
-from tests.streams import PROBE, events, machine, records, series, story
+from tests.streams import PROBE, START, events, machine, records, series, story
 
 
 def said(summary):
@@ -131,3 +131,50 @@ def test_among_many_bursty_fields_a_blip_does_not_page_but_a_lasting_fault_does(
 
     assert len(pages) <= 2 and pages[-1].fields[0].name == "x7"
     assert 3500 <= pages[-1].source.row < 3530
+
+
+def with_bursts(count):
+    """A machine beside a field that bursts now and then, as some field of a real system does."""
+    random, columns = np.random.default_rng(11), machine(count)
+    columns["flush"] = random.normal(100, 1, count)
+    columns["flush"][150::400] += 50
+    return columns
+
+
+@pytest.mark.parametrize(("length", "pages"), [(1, [0, 2]), (10, [0, 1, 2, 3])])
+def test_among_bursts_a_spike_pages_again_only_after_a_while_and_a_fault_each_time(length, pages):
+    columns, starts = with_bursts(4000), np.arange(2210, 3800, 400)
+    columns["queue"] = np.random.default_rng(12).normal(10, 1, 4000)
+    for start in starts:
+        columns["queue"][start : start + length] = 40
+    result = Detector(warmup=2000).process(records(columns))
+
+    opened = [it for it in events(result, "opened") if it.fields[0].name == "queue"]
+    assert result.flagged[starts].all()
+    assert [it.source.row // 10 for it in opened] == (starts[pages] // 10).tolist()
+
+
+def test_an_hourly_fault_that_returns_after_a_day_is_no_flap():
+    values, starts = np.random.default_rng(13).normal(size=1200), np.arange(700, 900, 30)
+    values[starts] += 40
+    table = records({"errors": values}, ts=START + 3600 * np.arange(1200))
+    result = Detector(warmup=600).process(table)
+
+    assert set(starts) <= {it.source.row for it in events(result, "opened")}
+
+
+def test_the_fields_of_a_stop_fail_together_though_some_show_it_later():
+    random, columns = np.random.default_rng(14), machine(3400)
+    for name, (value, noise) in {"load": (0, 0.1), "temp": (20, 0.3), "fan": (0, 1)}.items():
+        columns[name][3000:] = random.normal(value, noise, 400)
+    result = Detector().process(records(columns, ts=START + np.arange(3400)))
+
+    assert [it.source.row for it in events(result, "opened")] == [3000]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_value_eight_deviations_out_pages(seed):
+    amounts = np.random.default_rng(seed).normal(50, 2, 3001)
+    amounts[3000] = 66
+
+    assert story(Detector().process(records({"amount": amounts})), 3000) == [("opened", "amount")]

@@ -258,3 +258,12 @@ def test_cuts_restarts_and_single_records_change_nothing(devices):
     np.testing.assert_array_equal(np.concatenate([it.score for it in parts]), expected.score)
     np.testing.assert_array_equal(scores, expected.score)
     assert len(events(expected, "opened")) == len(events(expected, "closed"))
+
+
+@pytest.mark.parametrize("length", [100, 600, 1500])
+def test_a_slow_way_back_to_an_earlier_baseline_pages_nobody(length):
+    columns = machine(6000 + length)
+    columns["fan"][1000:] += np.interp(np.arange(5000 + length), [3000, 3000 + length], [400, 0])
+    stream = records(columns, ts=START + np.arange(6000 + length))
+
+    assert pages(Detector(warmup=500, lasting_seconds=1500).process(stream)) == [OPENED, RECOVERED]

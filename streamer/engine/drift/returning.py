@@ -1,8 +1,11 @@
 """Going back to an earlier regime is a recovery, and never a page.
 
 The running model objects to it, and opens an incident. That stays unreported for as long as each
-of its records fits a remembered baseline, which soon takes over again.
+of its records fits a remembered baseline, which soon takes over again. The same holds on the way
+there, while the incident that left that baseline still stands.
 """
+
+from itertools import compress
 
 import numpy as np
 
@@ -53,7 +56,12 @@ class Recognition:
             if regime.faults and standing.keys().isdisjoint(regime.faults):
                 continue
             misfits = compared.misfits(regime.model, regime.shift)[0]
-            if self._fits(misfits, owned, regime.number, is_known):
+            left = misfits
+            if self._mends(owned, regime.number):  # what lies between the two is on its way back
+                present = compared.misfits()[0]
+                is_between = (misfits * present < 0) | (np.abs(present) < tuning.NEAR_MISFIT)
+                left = np.where(is_between, 0, misfits)
+            if self._fits(left, owned, regime.number, is_known):
                 self.slots.append(slot)
                 # In a fleet, one entity does not speak for all: a whole block decides.
                 is_steady = count >= max(
@@ -72,8 +80,14 @@ class Recognition:
         """The incident's fields must. At first all others must too, unless it mends what stands."""
         if not worst(misfits[owned]) < tuning.FAR_MISFIT:
             return False
-        names = np.array(self._context.scorer.model.schema.names)[owned]
-        return bool(is_known or worst(misfits) < tuning.FAR_MISFIT) or any(
+        return bool(is_known or worst(misfits) < tuning.FAR_MISFIT) or self._mends(owned, regime)
+
+    def _mends(self, owned: Array, regime: int | None) -> bool:
+        """Whether an incident stands on these fields or their blankets, and waits for a regime."""
+        model = self._context.scorer.model
+        names = list(compress(model.schema.names, owned))
+        names += [member for name in names for member in model.blankets[name]]
+        return any(
             it.standing
             and it.standing.regime == regime
             and np.isin(it.standing.fields, names).any()

@@ -362,7 +362,7 @@ def encode_all(
     for start in range(0, len(numbers), tuning.BLOCK):
         rows = slice(start, start + tuning.BLOCK)
         part = np.ascontiguousarray(numbers[rows])
-        values = np.full((len(part), part.shape[1] * len(VALUE)), np.nan).view(VALUE)
+        values = np.full((len(part), part.shape[1] * VALUE.itemsize // 8), np.nan).view(VALUE)
         _encode_all(encoding, part, times[rows], entities[rows], tracks, points[rows], values)
         for column, name in zip(columns, names, strict=True):
             column[rows] = values[name]

@@ -94,8 +94,8 @@ def _sample(
     kinds[zeros + 2 :] = kinds[encoding.effects["field"]]
     states = _rare_states(rows.amounts[kept], is_category, rows.rests)
     facts = (columns, kinds, floors, states, *pace, has_bursts(rows.fields))
-    facts = (*facts, *_over_time(points[:, :fields], entities))
-    return subspaces, Sample(points, entities, fields, *facts, np.zeros(0), np.zeros(0))
+    over_time, unset = _over_time(points[:, :fields], entities), np.zeros(0)
+    return subspaces, Sample(points, entities, fields, *facts, *over_time, unset, unset)
 
 
 def _over_time(positions: Array, entities: Array) -> tuple[Floats, Floats, Floats]:
