@@ -123,6 +123,7 @@ BURSTY_CAUTION = 8.0  # where it has, a slow view of a field with memory needs s
 SHIFTED, STILL_SHIFTED = 6.0, 2.0  # a slow view's z that pages by itself, and that keeps it open
 SAME_FAULT = 16  # fields that fail within this many records of each other fail together,
 SAME_SECONDS, SAME_AT_MOST = 60.0, 128  # or within these seconds of the onset, and so many records
+FLEET_RECORDS, FLEET_ODD = 32, 0.7  # a fleet fails if this share of so many entities is strange
 SPILL = 8.0  # the surprise from which a faulty field's neighbours are weighed again without it
 WELL = 4.0  # a field with less evidence is normal
 HEALING, RECOVERY = 2.0, 64.0  # the health that a normal value adds, and that a field needs

@@ -143,3 +143,13 @@ def test_a_field_that_flickers_in_its_last_digit_hides_no_wear():
     worn = detector.process(pd.concat(engine(it, 8 * (it % 2)) for it in range(20, 50)))
 
     assert {it.key for it in events(worn, "opened")} == {f"e{it}" for it in range(21, 50, 2)}
+
+
+@pytest.mark.parametrize(("devices", "shuffled"), [(60, False), (400, True)])
+def test_a_mild_shift_of_a_whole_fleet_pages_as_it_begins(devices, shuffled):
+    table = meters(devices, 56, shuffled)
+    table["power"] += 5 * (table.turn >= 50)
+    opened = events(watch(table), "opened")
+
+    assert {table.turn[it.source.row] for it in opened[:5]} <= {50, 51}
+    assert len({it.key for it in opened}) > devices / 2

@@ -8,6 +8,7 @@
 - A gross surprise in the rest needs none. Where bursts are to be expected it only adds to the
   pressure, so that a lone spike pages if it is new, and any fault if it goes on. It does neither
   under a provisional model, or if the field often had a burst of that size.
+- It also begins with a strange record while most of a large fleet is strange, though none is gross.
 - Its field joins the incident of a fault that began just before, or of a faulty member of its
   blanket that explains it, or else **opens** one. That **supersedes** an incident with the same
   cause, and the oldest if there are too many.
@@ -199,6 +200,8 @@ def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> i
     )
     needed = (tuning.OPENS_ANOTHER if entity.open else tuning.OPENS) / np.sqrt(limits.trust)
     needed *= tuning.BURSTY_SHARE if limits.expects_bursts else 1.0
+    if _fails_with_fleet(scorer, entity, rest):
+        return rest.top
     is_gross = rest.top >= 0 and rest.surprise > limits.gross
     if is_gross and limits.trust == 1 and not _is_usual_burst(scorer, rest.top):
         if not limits.expects_bursts:
@@ -209,6 +212,17 @@ def _new_fault(scorer: Arrays, who: int, whole: Judgement, rest: Judgement) -> i
     if entity.pressure > needed and whole.surprise > limits.alarm:
         return _most_risen(scorer, who)
     return _most_shifted(scorer, who) if highest(top_shift) > tuning.SHIFTED**2 else -1
+
+
+@step
+def _fails_with_fleet(scorer: Arrays, entity: Struct, rest: Judgement) -> bool:
+    """Whether the record is strange, as were most of those that other entities have just sent."""
+    progress = scorer.progress[0]
+    if entity.seen < tuning.DEEP or progress.count - entity.last_index < tuning.FLEET_RECORDS:
+        return False
+    is_strange = rest.top >= 0 and rest.surprise > tuning.STAYS_ODD
+    progress.odd_share += (is_strange - progress.odd_share) / tuning.FLEET_RECORDS
+    return bool(is_strange and progress.odd_share > tuning.FLEET_ODD)
 
 
 @step

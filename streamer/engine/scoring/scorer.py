@@ -28,6 +28,7 @@ PROGRESS = np.dtype(
         ("scored", "i8"),  # those of them that had a scored field
         ("flagged", "i8"),
         ("per_day", "f8"),  # records, as of the last block
+        ("odd_share", "f8"),  # EWMA, among the records of a large fleet's settled entities
     ]
 )
 THRESHOLDS = np.dtype(
