@@ -152,4 +152,4 @@ def test_a_mild_shift_of_a_whole_fleet_pages_as_it_begins(devices, shuffled):
     opened = events(watch(table), "opened")
 
     assert {table.turn[it.source.row] for it in opened[:5]} <= {50, 51}
-    assert len({it.key for it in opened}) > devices / 2
+    assert len({it.key for it in opened}) >= 30  # enough for a page that calls it wide
