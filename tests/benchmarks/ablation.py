@@ -76,15 +76,17 @@ def diluted(stream, extra):
 
 
 def without(names, streams):
-    def silenced(view):
-        def fit(sample, trial):
-            own = view.fit(sample, trial)
-            own["weight"] *= 1e-20  # at 0, the view would count as lacking, and start a relearn
-            return own
+    series = views.averages.VIEWS
 
-        return view._replace(fit=fit) if view.name in names else view
+    def fit(sample, trial):
+        fitted = series[0].fit(sample, trial)
+        for view, own in zip(series, fitted, strict=True):
+            if view.name in names:
+                own["weight"] *= 1e-20  # at 0, the view would count as lacking, and start a relearn
+        return fitted
 
-    with mock.patch.object(views, "VIEWS", tuple(map(silenced, views.VIEWS))):
+    silenced = tuple(it._replace(fit=fit) if it in series else it for it in views.VIEWS)
+    with mock.patch.object(views, "VIEWS", silenced):
         return pd.DataFrame([paging.measure(stream, "adapt", False) for stream in streams])
 
 

@@ -3,7 +3,7 @@
 python -m tests.benchmarks.paging STREAMS_FOLDER [--hold] [--flags] [--each]
 
 `--hold` puts relearns off, `--flags` adds a run at a false alarm rate of 1%, and `--each` lists the
-streams. Defaults are chosen on the first half of each suite: every second stream.
+streams. The first half of a suite is every second stream.
 """
 
 import sys
@@ -50,7 +50,7 @@ def main(folder, *options):
     if "--each" in options:
         table(list(rows), rows.round(2).to_numpy())
     is_first = rows.groupby("suite").cumcount() % 2 == 0
-    halves = {"chosen on": rows[is_first], "the others": rows[~is_first], "all": rows}
+    halves = {"first halves": rows[is_first], "second halves": rows[~is_first], "all": rows}
     table(["Streams", *COLUMNS], [summary(name, each) for name, each in halves.items()])
     if "--flags" in options:
         flags = rows.groupby("suite", sort=False).agg(
