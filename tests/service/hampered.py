@@ -16,7 +16,6 @@ from streamer.service.assignment import Assignment
 from streamer.service.commit import Committer
 from streamer.service.detect import DetectStage
 from streamer.service.outbox import Outbox
-from streamer.service.pages.publisher import Publisher
 from streamer.service.state.store import StateStore
 
 
@@ -61,7 +60,6 @@ def hamper():
             StateStore.write = lambda *given: write(*given) and die()
         case "in a transaction":
             kafka_python._Consumer.membership = confluent._Consumer.membership = die
-            Publisher.rehearse = lambda *_: None
 
 
 if __name__ == "__main__":

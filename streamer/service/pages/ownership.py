@@ -18,7 +18,6 @@ from streamer.connectors.kafka.seam import (
     Consumer,
     Messages,
     Outgoing,
-    Partition,
 )
 from streamer.connectors.notify.receivers import Receiver
 from streamer.errors import TransportError
@@ -158,7 +157,6 @@ class Ownership(ExitStack):
             courier = Courier(receiver, position, self._parts.notified[receiver.name])
             self.couriers.append(self.enter_context(closing(courier)))
             courier.offer(it for it in self.log.undelivered if it[0] < (view.position, -1))
-        publisher.rehearse(self._commits(), member)
         member.seek(partition, view.position)
         member.resume(partition)
         about(partition).info(
@@ -168,11 +166,9 @@ class Ownership(ExitStack):
     def _commit(self, events: Sequence[Event]) -> None:
         service = self._parts.service
         messages = [event_message(service.alerts_topic, service.group_id, it) for it in events]
-        self._parts.publisher.publish(messages, self._commits(), self._parts.member)
+        commits = {self._view.partition: Commit(self.position, commit_note(self._view.topic_id))}
+        self._parts.publisher.publish(messages, commits, self._parts.member)
         self._committed, self._committed_at = self.position, time.monotonic()
-
-    def _commits(self) -> dict[Partition, Commit]:
-        return {self._view.partition: Commit(self.position, commit_note(self._view.topic_id))}
 
     def _spread(self, events: Sequence[Event]) -> None:
         """Tell the other partitions of a new baseline. They drop what a successor sends again."""

@@ -79,15 +79,6 @@ class Publisher:
             member.commit(commits)
         self._was_refused &= not events
 
-    def rehearse(self, commits: Mapping[Partition, Commit], member: Consumer) -> None:
-        """A first transaction must find its coordinators, which the first page should not await."""
-        try:
-            if self._transactor:
-                self._transactor.publish([], commits, member)
-        except TransportError:  # as in a rebalance; nothing was at stake, so the restore stands
-            self.end()
-            self.begin()
-
     def end(self) -> None:
         if self._outbox:
             self._failures += self._outbox.failures
