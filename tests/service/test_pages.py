@@ -11,6 +11,7 @@ from streamer.cli import main
 from streamer.connectors.notify.settings import NotifySettings
 from streamer.service.outbox import Outbox
 from streamer.service.pages import courier, ownership
+from streamer.service.state.documents import Delivered
 from streamer.service.state.ledger import current_ledgers
 from tests.receivers import PROGRAM, Inbox, alertmanager, firing
 from tests.service.cluster import CLIENTS, Cluster, wait_for
@@ -73,7 +74,7 @@ def test_one_alert_fires_survives_the_kill_of_its_owner_and_resolves(cluster, ne
         assert alert["labels"].items() >= {"severity": "warning", "field": "fan"}.items()
         assert alert["annotations"]["summary"].startswith("fan is ")
         settle(workers[0], group)
-        wait_for(lambda: hook.posts and ownership.DELIVERED.encode() in state_keys(group))
+        wait_for(lambda: hook.posts and is_noted(group, "webhook-1"))
 
         survivor, owner = sorted(workers, key=lambda it: it.metric("pages_owner"))
         assert owner.metric("pages_transactional") == 1
@@ -98,8 +99,10 @@ def test_one_alert_fires_survives_the_kill_of_its_owner_and_resolves(cluster, ne
         assert TOKEN not in said + survivor.get("/metrics")[1]
 
 
-def state_keys(group):
-    return {message.key for message in group.cluster.read(group.names.state_topic)}
+def is_noted(group, receiver):
+    """Whether the state says that it got a page. Until then, a crash repeats that page."""
+    noted = group.state().find(ownership.DELIVERED, Delivered).values()
+    return any(it.positions[receiver][1] >= 0 for it in noted)
 
 
 @pytest.mark.parametrize("client", CLIENTS)
