@@ -92,7 +92,7 @@ class Entities:
         name = name_of(cell)
         if slot := self.slots.get(name):
             return slot
-        if slot := self.find(name):
+        if self._has_digests and (slot := self.find(name)):
             del self.slots[str(self.names[slot])]
         elif self._free:
             slot = self._free.pop()
